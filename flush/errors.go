@@ -1,0 +1,30 @@
+package flush
+
+import (
+	"errors"
+	"fmt"
+)
+
+var (
+	// ErrFull is returned by Send when the queue is at its capacity or its
+	// bound in bytes.
+	ErrFull = errors.New("queue is full")
+
+	// ErrClosed is returned by Send once the queue has closed.
+	ErrClosed = errors.New("queue is closed")
+
+	// ErrNotFound is what a [Store] returns, wrapped or not, for a key that it
+	// does not hold.
+	ErrNotFound = errors.New("no such blob")
+)
+
+// AbandonedError reports messages that a queue accepted and could neither
+// deliver nor park. Find it with errors.As, as a pointer.
+type AbandonedError struct {
+	Queue string
+	Count int
+}
+
+func (e *AbandonedError) Error() string {
+	return fmt.Sprintf("queue %q: %d message(s) abandoned", e.Queue, e.Count)
+}

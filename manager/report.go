@@ -1,0 +1,76 @@
+package manager
+
+import (
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// ReportVersion is the version of the JSON form of a [Report].
+const ReportVersion = 1
+
+// Outcome says how a shutdown, or one participant in it, ended.
+type Outcome string
+
+// The outcomes, worst first.
+const (
+	// OutcomeStopping marks the report written at the signal. If it is the last
+	// one, the process was killed before it had finished.
+	OutcomeStopping Outcome = "shutting down"
+	// OutcomeAbandoned means that a queue lost messages.
+	OutcomeAbandoned Outcome = "abandoned"
+	// OutcomeOverran means still running at the ceiling.
+	OutcomeOverran Outcome = "overran"
+	// OutcomeFailed means an error or a panic.
+	OutcomeFailed Outcome = "failed"
+	// OutcomeInterrupted means still running when a failed start or a lost
+	// lease made Start return at once.
+	OutcomeInterrupted Outcome = "interrupted"
+	// OutcomeSkipped means a hook that did not run, because there was no signal.
+	OutcomeSkipped Outcome = "skipped"
+	// OutcomeFinished means that all went well.
+	OutcomeFinished Outcome = "finished"
+)
+
+// Report is the account of one shutdown. Its JSON form is what the manager
+// writes to the termination log, where anyone who can read the Pod sees it, so
+// it holds no error text.
+type Report struct {
+	// Version is [ReportVersion].
+	Version int `json:"lastcall"`
+	// Outcome is the worst that happened.
+	Outcome Outcome `json:"outcome"`
+	// GracePeriod and Ceiling are those in force at the end.
+	GracePeriod metav1.Duration `json:"gracePeriod"`
+	Ceiling     metav1.Duration `json:"ceiling"`
+	// Duration runs from the signal, or the failure, to the exit.
+	Duration metav1.Duration `json:"duration"`
+	// Queues and Participants are sorted worst first.
+	Queues       []QueueReport       `json:"queues,omitempty"`
+	Participants []ParticipantReport `json:"participants,omitempty"`
+	// Omitted counts the entries left out to fit the termination log.
+	Omitted int `json:"omitted,omitempty"`
+}
+
+// ParticipantReport is the account of one thing that the shutdown waited for.
+type ParticipantReport struct {
+	Name string `json:"name"`
+	// Kind is "hook", "server", "controller", "runnable", "cache" or "lease".
+	Kind    string  `json:"kind"`
+	Outcome Outcome `json:"outcome"`
+	// Duration is measured from the signal.
+	Duration metav1.Duration `json:"duration"`
+	// Detail says what a server was still doing when it was cut off.
+	Detail string `json:"detail,omitempty"`
+	// Err is why the participant did not finish, or nil.
+	Err error `json:"-"`
+}
+
+// QueueReport holds the final counts of one queue; see flush.Stats.
+type QueueReport struct {
+	Name      string `json:"name"`
+	Accepted  int64  `json:"accepted"`
+	Delivered int64  `json:"delivered"`
+	Rejected  int64  `json:"rejected,omitempty"`
+	Parked    int64  `json:"parked,omitempty"`
+	Abandoned int64  `json:"abandoned,omitempty"`
+	Refused   int64  `json:"refused,omitempty"`
+}
