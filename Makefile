@@ -1,0 +1,153 @@
+# Everything that these targets download or build goes to bin/.
+# Go is run in two ways only, because each further set of flags compiles Kubernetes again:
+# with the race detector for tests, and without cgo for everything else.
+
+IMG ?= controller:latest
+CONTAINER_TOOL ?= docker
+
+KUBERNETES_VERSION := 1.34.3
+GOLANGCI_LINT_VERSION := 2.12.2
+KUSTOMIZE_VERSION := 5.8.1
+
+BIN := $(CURDIR)/bin
+GO := CGO_ENABLED=0 go
+# The race detector needs a C compiler.
+RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
+# hack/tools only pins versions; it has no package to check.
+MODULES := . $(filter-out hack/tools,$(patsubst %/go.mod,%,$(wildcard hack/*/go.mod)))
+MICROMAMBA := $(shell command -v micromamba)
+
+CONTROLLER_GEN := bin/controller-gen
+APIDIFF := bin/apidiff
+GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
+KUSTOMIZE := bin/kustomize-$(KUSTOMIZE_VERSION)/bin/kustomize
+KUBERNETES := bin/kubernetes-$(KUBERNETES_VERSION)
+KUBECTL ?= kubectl
+
+# The control plane's binaries: the user's, else conda-forge's, else setup-envtest's.
+ifeq ($(KUBEBUILDER_ASSETS),)
+ASSETS := $(KUBERNETES)/bin/kube-apiserver
+WITH_ASSETS := KUBEBUILDER_ASSETS="$(CURDIR)/$(KUBERNETES)/bin"
+else
+WITH_ASSETS := KUBEBUILDER_ASSETS="$(abspath $(KUBEBUILDER_ASSETS))"
+endif
+
+.DELETE_ON_ERROR:
+
+.PHONY: help
+help: ## List the targets.
+	@awk -F ':.*## ' '/^##@/ { printf "\n%s\n", substr($$0, 5) } /^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' Makefile
+
+##@ Try it
+
+.PHONY: demo
+demo: build $(ASSETS) ## Send the operator a real SIGTERM on an embedded control plane.
+	$(GO) build -o bin/demo ./hack/demo
+	$(WITH_ASSETS) bin/demo -manager bin/manager -webhook config/webhook/manifests.yaml
+
+.PHONY: build
+build: ## Build the operator as bin/manager.
+	$(GO) build -o bin/manager ./cmd/manager
+
+.PHONY: run
+run: build ## Run the operator, without its webhook, against the current kubeconfig. ARGS adds flags.
+	ENABLE_WEBHOOKS="$${ENABLE_WEBHOOKS:-false}" bin/manager $(ARGS)
+
+##@ Develop
+
+.PHONY: manifests
+manifests: $(CONTROLLER_GEN) ## Generate the RBAC and webhook manifests from their markers.
+	CGO_ENABLED=0 $(CONTROLLER_GEN) rbac:roleName=manager-role webhook paths=./cmd/... paths=./internal/...
+
+.PHONY: check-manifests
+check-manifests: ## Fail if generating the manifests changes them.
+	@before=$$(mktemp -d) && trap 'rm -rf "$$before"' EXIT && cp -R config "$$before" && \
+		$(MAKE) --no-print-directory manifests && diff -ru "$$before/config" config
+
+.PHONY: lint
+lint: $(GOLANGCI_LINT) ## Run golangci-lint and go vet on every module.
+	@status=0; for module in $(MODULES); do \
+		echo "lint $$module"; \
+		(cd $$module && $(GO) vet -tags e2e ./...) || status=1; \
+		(cd $$module && CGO_ENABLED=0 "$(CURDIR)/$(GOLANGCI_LINT)" run --allow-serial-runners \
+			--config "$(CURDIR)/.golangci.yml" ./...) || status=1; \
+	done; exit $$status
+
+.PHONY: test
+test: $(ASSETS) ## Run the unit and envtest tests of every module. TESTFLAGS adds flags.
+	$(if $(RACE),,@echo "cgo is off or there is no C compiler: testing without the race detector")
+	@status=0; for module in $(MODULES); do \
+		echo "test $$module"; \
+		(cd $$module && $(WITH_ASSETS) go test $(RACE) -timeout 20m $(TESTFLAGS) ./...) || status=1; \
+	done; exit $$status
+
+.PHONY: apidiff
+apidiff: $(APIDIFF) ## Fail if the public API has changed incompatibly since BASE (default: the last tag).
+	APIDIFF="$(CURDIR)/$(APIDIFF)" hack/apidiff.sh $(BASE)
+
+.PHONY: bench
+bench: $(ASSETS) ## Measure lastcall beside what it replaces. ARGS adds flags.
+	cd hack/bench && $(WITH_ASSETS) $(GO) run . $(ARGS)
+
+##@ Deploy
+
+.PHONY: docker-build
+docker-build: ## Build the image IMG with Docker.
+	$(CONTAINER_TOOL) build -t $(IMG) .
+
+.PHONY: image
+image: ## Build the same image without Docker, as bin/image.tar.
+	GOOS=linux $(GO) build -o bin/linux/manager ./cmd/manager
+	GOOS= GOARCH= $(GO) run ./hack/mkimage -tag $(IMG) -arch $$(go env GOARCH) -o bin/image.tar bin/linux/manager
+
+.PHONY: deploy
+deploy: $(KUSTOMIZE) ## Deploy the image IMG to the current kubeconfig's cluster.
+	$(render) && $(KUBECTL) apply -f bin/deploy/all.yaml
+
+.PHONY: undeploy
+undeploy: $(KUSTOMIZE) ## Remove what deploy made.
+	$(render) && $(KUBECTL) delete --ignore-not-found -f bin/deploy/all.yaml
+
+# The image is set in a throwaway overlay, so that deploying leaves config/ as it is.
+OVERLAY ?= config/default
+render = rm -rf bin/deploy && mkdir -p bin/deploy && (cd bin/deploy && \
+	"$(CURDIR)/$(KUSTOMIZE)" create --resources ../../$(OVERLAY) && \
+	"$(CURDIR)/$(KUSTOMIZE)" edit set image controller=$(IMG) && \
+	"$(CURDIR)/$(KUSTOMIZE)" build -o all.yaml)
+
+# Tools.
+
+$(CONTROLLER_GEN): hack/tools/go.mod
+	$(GO) -C hack/tools build -o "$(CURDIR)/$@" sigs.k8s.io/controller-tools/cmd/controller-gen && touch $@
+
+$(APIDIFF): hack/tools/go.mod
+	$(GO) -C hack/tools build -o "$(CURDIR)/$@" golang.org/x/exp/cmd/apidiff && touch $@
+
+ifneq ($(MICROMAMBA),)
+conda = micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$(abspath $(@D)/..)"
+
+$(GOLANGCI_LINT):
+	$(conda) golangci-lint=$(GOLANGCI_LINT_VERSION)
+
+$(KUSTOMIZE):
+	$(conda) kustomize=$(KUSTOMIZE_VERSION)
+
+$(KUBERNETES)/bin/kube-apiserver:
+	$(conda) kubernetes=$(KUBERNETES_VERSION) etcd
+else
+install = GOBIN="$(abspath $(@D))" $(GO) install
+
+$(GOLANGCI_LINT):
+	$(install) github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
+
+$(KUSTOMIZE):
+	$(install) sigs.k8s.io/kustomize/kustomize/v5@v$(KUSTOMIZE_VERSION)
+
+bin/setup-envtest:
+	$(install) sigs.k8s.io/controller-runtime/tools/setup-envtest@$$(go list -m -f '{{.Version}}' sigs.k8s.io/controller-runtime)
+
+# setup-envtest does not publish every patch release, so ask for the minor one.
+$(KUBERNETES)/bin/kube-apiserver: | bin/setup-envtest
+	assets=$$(bin/setup-envtest use $(basename $(KUBERNETES_VERSION)).x --bin-dir "$(BIN)" -p path) && \
+		mkdir -p $(@D) && ln -sf "$$assets"/* $(@D)
+endif

@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Compare the public API of the working tree with a commit's, and fail on an incompatible change.
+#
+#   apidiff.sh [COMMIT]     default: the last tag
+#
+# Run it from the module's root. APIDIFF names the apidiff binary (default: on PATH).
+set -euo pipefail
+export CGO_ENABLED=0
+apidiff=${APIDIFF:-apidiff}
+
+die() { echo "apidiff.sh: $*" >&2; exit 2; }
+
+base=${1:-$(git describe --tags --abbrev=0 2>/dev/null)} || die "no tag to compare with: use make apidiff BASE=<commit>"
+git rev-parse --quiet --verify "$base^{commit}" >/dev/null || die "$base is not a commit"
+
+tmp=$(mktemp -d)
+trap 'rm -rf "$tmp"' EXIT
+mkdir "$tmp/base"
+git archive "$base" | tar -x -C "$tmp/base"
+
+(cd "$tmp/base" && "$apidiff" -m -w "$tmp/old" "$(go list -m)")
+"$apidiff" -m -w "$tmp/new" "$(go list -m)"
+
+# apidiff exits 0 whatever it finds, and lists each internal package that it skips.
+compare() { "$apidiff" -m "$@" "$tmp/old" "$tmp/new" 2> >(grep -v '^Ignoring internal package' >&2); }
+compare
+incompatible=$(compare -incompatible)
+if [[ -n $incompatible ]]; then
+  echo "The public API has changed incompatibly since $base." >&2
+  exit 1
+fi
+echo "The public API is compatible with $base."
