@@ -3,9 +3,15 @@ package flush
 import (
 	"errors"
 	"fmt"
+
+	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 var (
+	// ErrCeilingExceeded is found by errors.Is in what Start returns when
+	// something was still running at the ceiling.
+	ErrCeilingExceeded = window.ErrCeilingExceeded
+
 	// ErrFull is returned by Send when the queue is at its capacity or its
 	// bound in bytes.
 	ErrFull = errors.New("queue is full")

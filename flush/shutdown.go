@@ -1,0 +1,97 @@
+package flush
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/lastcall-k8s/lastcall/internal/window"
+)
+
+// AppShutdown is application state that knows how to drain itself.
+type AppShutdown interface {
+	// OnShutdown is called at the signal, beside the drain, so requests may
+	// still be using the state: see [AfterDrain]. ctx ends at the ceiling. Its
+	// deadline is an upper bound, because the window can shrink.
+	//
+	// It is called once for each server or [Runnable] that holds the state (see
+	// [Once]), and not at all when serving ends without a signal.
+	OnShutdown(ctx context.Context) error
+}
+
+// ShutdownFunc is a function that is an [AppShutdown].
+type ShutdownFunc func(ctx context.Context) error
+
+// OnShutdown calls f.
+func (f ShutdownFunc) OnShutdown(ctx context.Context) error { return f(ctx) }
+
+// NoState is the state of a server that has nothing to clean up.
+type NoState struct{}
+
+// OnShutdown does nothing.
+func (NoState) OnShutdown(context.Context) error { return nil }
+
+// Once guards state that several servers hold. The first call runs the cleanup;
+// later ones wait for its result, or for the end of their own context.
+func Once(state AppShutdown) AppShutdown {
+	return &once{Wrapper: window.Wrapper{Inner: state}, done: make(chan struct{})}
+}
+
+type once struct {
+	window.Wrapper
+	called atomic.Bool
+	done   chan struct{}
+	err    error
+}
+
+func (o *once) OnShutdown(ctx context.Context) error {
+	if !o.called.Swap(true) {
+		window.Guard(func() error { return o.Inner.OnShutdown(ctx) }, func(err error) {
+			o.err = err
+			close(o.done)
+		})
+	}
+	if err := await(ctx, o.done); err != nil {
+		return err
+	}
+	return o.err
+}
+
+// AfterDrain puts off the cleanup of what requests and reconciles still use,
+// such as a pool or a tracer, until [Drained]. If the drain lasts until the
+// ceiling, the cleanup does not run and is reported.
+func AfterDrain(state AppShutdown) AppShutdown {
+	return &afterDrain{window.Wrapper{Inner: state}}
+}
+
+type afterDrain struct{ window.Wrapper }
+
+func (a *afterDrain) OnShutdown(ctx context.Context) error {
+	select {
+	case <-Drained(ctx):
+	case <-ctx.Done():
+	}
+	if ctx.Err() != nil && window.InHook(ctx) {
+		return fmt.Errorf("it never ran, because the drain had not ended: %w", ctx.Err())
+	}
+	return a.Inner.OnShutdown(ctx)
+}
+
+// Drained returns a channel that, in a hook, is closed once servers and
+// runnables have stopped. That may never happen, so wait for ctx too. Outside a
+// hook the channel is closed already.
+func Drained(ctx context.Context) <-chan struct{} { return window.Drained(ctx) }
+
+// await waits for done, and prefers it to the end of ctx.
+func await(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+	select {
+	case <-done:
+		return nil
+	default:
+		return ctx.Err()
+	}
+}

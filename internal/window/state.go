@@ -1,0 +1,47 @@
+package window
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+)
+
+// State is flush.AppShutdown.
+type State interface {
+	OnShutdown(context.Context) error
+}
+
+// Wrapper is embedded by state that adds a rule to other state.
+type Wrapper struct{ Inner State }
+
+func (w Wrapper) inner() State { return w.Inner }
+
+// StatePart returns the part that runs state's cleanup, with an error if state,
+// or what it wraps, is nil.
+func StatePart(name string, state State) *Part {
+	p := &Part{Name: name, Hook: func(ctx context.Context) error { return state.OnShutdown(ctx) }}
+	for layer := state; ; {
+		v := reflect.ValueOf(layer)
+		if isNil(v) {
+			p.Err = fmt.Errorf("%q: %w", name, ErrNilState)
+			return p
+		}
+		// Values without content are all equal, and identify nothing.
+		if v.Comparable() && reflect.Indirect(v).Type().Size() > 0 {
+			p.States = append(p.States, layer)
+		}
+		wrapper, ok := layer.(interface{ inner() State })
+		if !ok {
+			return p
+		}
+		layer = wrapper.inner()
+	}
+}
+
+// ErrNilState refuses state that is nil.
+var ErrNilState = errors.New("state is nil; use flush.NoState{} if there is nothing to clean up")
+
+func isNil(v reflect.Value) bool {
+	return !v.IsValid() || (v.Kind() == reflect.Pointer || v.Kind() == reflect.Func) && v.IsNil()
+}
