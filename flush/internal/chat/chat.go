@@ -1,0 +1,223 @@
+// Package chat is what the chat sinks share: pacing, merging a backlog into
+// digests, splitting long text, and finding the message that spoiled a digest.
+package chat
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/utils/lru"
+
+	"github.com/lastcall-k8s/lastcall/flush"
+)
+
+// Service is one chat.
+type Service struct {
+	// Name starts the errors that do not come from Post.
+	Name string
+	Size Size
+	// PerMinute is a limit on top of one call a second, or 0.
+	PerMinute int
+	// Post makes one call, and never two at once. It marks its error with
+	// [BadText], [Throttled] or [flush.BadDestination], if one applies.
+	Post func(ctx context.Context, text string) error
+}
+
+// ErrAgain is returned by Post to be called again with the same text.
+var ErrAgain = errors.New("try again")
+
+type badTextError struct{ error }
+
+// BadText marks the service's refusal of the text itself.
+func BadText(err error) error { return &badTextError{err} }
+
+type throttledError struct {
+	error
+	wait time.Duration
+}
+
+func (e *throttledError) Unwrap() error { return e.error }
+
+// Throttled marks a failure after which the service wants no call for a while,
+// from any queue that shares the sink.
+func Throttled(err error, wait time.Duration) error {
+	if wait <= 0 {
+		return err
+	}
+	return &throttledError{flush.RetryAfter(err, wait), wait}
+}
+
+// Sink is a [flush.Sink] for a [Service].
+type Sink struct {
+	service Service
+	turn    chan struct{} // held during Deliver; it guards the fields below
+	pacer   pacer
+	// progress is bounded because the sink is not told when a queue parks or
+	// abandons a message.
+	progress *lru.Cache
+}
+
+// progress is what a later Deliver has to know about an unfinished message.
+type progress struct {
+	// parts counts those parts of a long message that have arrived.
+	parts int
+	// suspects, if not 0, says that a digest was refused because of one of so
+	// many messages, starting with this one.
+	suspects int
+	// posted is set if the message arrived in a digest, but could not be counted
+	// because one before it had to be rejected first.
+	posted bool
+}
+
+type key struct{ id, text string }
+
+// New returns a sink that posts to service.
+func New(service Service) *Sink {
+	return &Sink{
+		service:  service,
+		turn:     make(chan struct{}, 1),
+		pacer:    newPacer(service.PerMinute),
+		progress: lru.New(4096),
+	}
+}
+
+// Deliver posts one digest, or one long message, from the start of batch.
+func (s *Sink) Deliver(ctx context.Context, batch []flush.Item[string]) (int, error) {
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+	if n, err := s.settle(batch); n > 0 || err != nil || len(batch) == 0 {
+		return n, err
+	}
+	send := s.sendDigest
+	if s.service.Size.of(batch[0].Value) > s.service.Size.Limit {
+		send = s.sendParts
+	}
+	if err := send(ctx, batch); err != nil {
+		if bad, ok := errors.AsType[*badTextError](err); ok {
+			s.forget(batch[0])
+			return 0, flush.Permanent(bad.error)
+		}
+		return 0, err
+	}
+	return s.settle(batch)
+}
+
+// settle counts the leading messages that have arrived, and rejects the next one
+// if it is not worth a call.
+func (s *Sink) settle(batch []flush.Item[string]) (int, error) {
+	for n, item := range batch {
+		if err := check(item.Value); err != nil {
+			return n, flush.Permanent(fmt.Errorf("%s: %w", s.service.Name, err))
+		}
+		if !s.recall(item).posted {
+			return n, nil
+		}
+		s.forget(item)
+	}
+	return len(batch), nil
+}
+
+// sendParts posts those parts of batch[0] that have not arrived yet.
+func (s *Sink) sendParts(ctx context.Context, batch []flush.Item[string]) error {
+	item := batch[0]
+	parts := s.service.Size.split(item.Value)
+	for i := s.recall(item).parts; i < len(parts); i++ {
+		if err := s.post(ctx, parts[i]); err != nil {
+			return err
+		}
+		s.remember(item, progress{parts: i + 1})
+	}
+	s.remember(item, progress{posted: true})
+	return nil
+}
+
+// sendDigest posts leading messages in one call. It halves a digest that is
+// refused, so that it returns bad text only for batch[0] on its own.
+func (s *Sink) sendDigest(ctx context.Context, batch []flush.Item[string]) error {
+	for {
+		suspects := s.recall(batch[0]).suspects
+		items := s.fitting(batch)
+		take := len(items)
+		if suspects > 0 {
+			take = min(take, max(1, suspects/2))
+		}
+		err := s.post(ctx, join(items[:take]))
+		if _, bad := errors.AsType[*badTextError](err); bad && take > 1 {
+			s.remember(batch[0], progress{suspects: take})
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		for _, item := range items[:take] {
+			s.remember(item, progress{posted: true})
+		}
+		if take < suspects && take < len(items) {
+			s.remember(items[take], progress{suspects: suspects - take})
+		}
+		return nil
+	}
+}
+
+// fitting returns the leading messages that fit into one call. It passes over
+// those that settle will reject, or each would cost a call by ending a digest.
+func (s *Sink) fitting(batch []flush.Item[string]) []flush.Item[string] {
+	var items []flush.Item[string]
+	room := s.service.Size.Limit
+	for _, item := range batch {
+		if check(item.Value) != nil || s.recall(item).posted {
+			continue
+		}
+		if len(items) > 0 {
+			room -= len(separator(items[len(items)-1].Value, item.Value))
+		}
+		if room -= s.service.Size.of(item.Value); room < 0 {
+			break
+		}
+		items = append(items, item)
+	}
+	return items
+}
+
+func join(items []flush.Item[string]) string {
+	var text strings.Builder
+	for i, item := range items {
+		if i > 0 {
+			text.WriteString(separator(items[i-1].Value, item.Value))
+		}
+		text.WriteString(item.Value)
+	}
+	return text.String()
+}
+
+func (s *Sink) post(ctx context.Context, text string) error {
+	for {
+		if err := s.pacer.wait(ctx); err != nil {
+			return fmt.Errorf("%s: %w", s.service.Name, err)
+		}
+		err := s.service.Post(ctx, text)
+		s.pacer.count(err)
+		if !errors.Is(err, ErrAgain) {
+			return err
+		}
+	}
+}
+
+func (s *Sink) recall(item flush.Item[string]) progress {
+	known, _ := s.progress.Get(key{item.ID, item.Value})
+	p, _ := known.(progress)
+	return p
+}
+
+func (s *Sink) remember(item flush.Item[string], p progress) {
+	s.progress.Add(key{item.ID, item.Value}, p)
+}
+
+func (s *Sink) forget(item flush.Item[string]) { s.progress.Remove(key{item.ID, item.Value}) }

@@ -1,0 +1,72 @@
+package chat
+
+import (
+	"context"
+	"errors"
+	"math"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/lastcall-k8s/lastcall/flush"
+)
+
+// burst is how many calls may follow each other without a pause.
+const burst = 3
+
+var errPacing = errors.New("waiting for the chat's rate limit")
+
+// pacer keeps calls within a service's rates. A call is counted when it has
+// ended, so that jitter on the way cannot bring two of them too close together.
+type pacer struct {
+	calls     *rate.Limiter // every request
+	posts     *rate.Limiter // only those that posted a message
+	notBefore time.Time     // as the service asked
+}
+
+func newPacer(perMinute int) pacer {
+	p := pacer{calls: rate.NewLimiter(1, burst), posts: rate.NewLimiter(1, burst)}
+	if perMinute > 0 {
+		// The burst is part of the minute's allowance.
+		p.posts = rate.NewLimiter(rate.Limit(perMinute-burst)/60, burst)
+	}
+	return p
+}
+
+func (p *pacer) delay() time.Duration {
+	delay := time.Until(p.notBefore)
+	for _, l := range []*rate.Limiter{p.calls, p.posts} {
+		delay = max(delay, time.Duration(math.Ceil((1-l.Tokens())/float64(l.Limit())*float64(time.Second))))
+	}
+	return delay
+}
+
+// wait returns when the next call is due. It hands the wait to the queue if the
+// call would be left with less time than the wait took: a call that is cut off
+// may have posted, and its retry would post again.
+func (p *pacer) wait(ctx context.Context) error {
+	delay := p.delay()
+	if delay <= 0 {
+		return ctx.Err()
+	}
+	if deadline, ok := ctx.Deadline(); ok && delay > time.Until(deadline)/2 {
+		return flush.RetryAfter(errPacing, delay)
+	}
+	select {
+	case <-time.After(delay):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// count records a call that has ended with err.
+func (p *pacer) count(err error) {
+	p.calls.Reserve()
+	if err == nil {
+		p.posts.Reserve()
+	}
+	if t, ok := errors.AsType[*throttledError](err); ok {
+		p.notBefore = time.Now().Add(t.wait)
+	}
+}

@@ -1,0 +1,64 @@
+package telegram
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/internal/chat"
+	"github.com/lastcall-k8s/lastcall/flush/internal/post"
+)
+
+type envelope struct {
+	OK          bool   `json:"ok"`
+	Description string `json:"description"`
+	Parameters  struct {
+		RetryAfter float64 `json:"retry_after"`
+		MigrateTo  int64   `json:"migrate_to_chat_id"`
+	} `json:"parameters"`
+}
+
+// outcome turns an answer into the error that tells the queue what to do.
+func (s *Sink) outcome(answer post.Answer) error {
+	var e envelope
+	_ = json.Unmarshal(answer.Body, &e) // a proxy's page has no envelope
+	if answer.Status == http.StatusOK && (e.OK || answer.Broken) {
+		return nil
+	}
+	reason := strings.TrimPrefix(strings.TrimPrefix(e.Description, http.StatusText(answer.Status)), ": ")
+	if e.Description == "" && !answer.Transient() {
+		reason = "the answer is not the Bot API's"
+	}
+	err := s.endpoint.Refusal(answer.Status, reason)
+	switch {
+	case answer.Transient() || answer.Broken:
+		return chat.Throttled(err, cmp.Or(post.Seconds(e.Parameters.RetryAfter), answer.RetryAfter()))
+	case e.Parameters.MigrateTo != 0 && !s.migrated: // a supergroup never migrates
+		s.chatID, s.migrated = strconv.FormatInt(e.Parameters.MigrateTo, 10), true
+		return chat.ErrAgain
+	case answer.Status == http.StatusRequestEntityTooLarge,
+		answer.Status == http.StatusBadRequest && e.Description != "" && blamesText(reason):
+		return chat.BadText(err)
+	}
+	return flush.BadDestination(err)
+}
+
+var (
+	backendCode      = regexp.MustCompile(`^[A-Z][A-Z\d_]+$`)
+	textCode         = regexp.MustCompile(`^(MESSAGE_(TOO_LONG|EMPTY)|ENTIT)`)
+	destinationWords = regexp.MustCompile(`(?i)\b(chat|chat_id|group|supergroup|channel|thread|topic|user|bot|rights)\b`)
+)
+
+// blamesText tells the two kinds of 400 apart, which only the reason does. The
+// API words its own checks in prose, and passes on its backend's refusals, most
+// of them about permission, as upper-case codes.
+func blamesText(reason string) bool {
+	if backendCode.MatchString(reason) {
+		return textCode.MatchString(reason)
+	}
+	return !destinationWords.MatchString(reason)
+}
