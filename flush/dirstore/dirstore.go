@@ -1,0 +1,113 @@
+// Package dirstore parks a queue's undelivered messages in a folder, for Docker
+// and bare servers. The folder must outlive the process: in a container, mount
+// a volume there. Several queues and processes may share it.
+package dirstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/blobname"
+)
+
+// Store is a [flush.Store] that keeps each blob in a file of mode 0600. It
+// leaves the folder's other files alone.
+type Store struct{ dir string }
+
+var _ flush.Store = (*Store)(nil)
+
+// New returns a store in dir, which it creates with mode 0700 if need be. A
+// folder that cannot be written to is an error now rather than at shutdown.
+func New(dir string) (*Store, error) {
+	dir = strings.TrimSpace(dir)
+	if dir == "" {
+		return nil, errors.New("dirstore: the folder's name is empty")
+	}
+	abs, err := filepath.Abs(dir)
+	if err == nil {
+		err = prepare(abs)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("dirstore: cannot use the folder %q: %w", dir, err)
+	}
+	return &Store{abs}, nil
+}
+
+// Put returns once the file and its name are synced to disk.
+func (s *Store) Put(ctx context.Context, queue, key string, blob []byte) error {
+	path, err := s.path(ctx, queue, key)
+	if err == nil {
+		err = writeAtomically(ctx, path, blob)
+	}
+	return wrap(err)
+}
+
+// List returns the queue's keys. It also removes the temporary files of
+// writers that were killed.
+func (s *Store) List(ctx context.Context, queue string) ([]string, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, wrap(err)
+	}
+	entries, err := os.ReadDir(s.dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) { // Put makes the folder again
+		return nil, wrap(err)
+	}
+	removeStale(s.dir, entries)
+	var keys []string
+	id := blobname.Of(queue)
+	for _, entry := range entries {
+		if key, ok := id.Key(entry.Name()); ok && entry.Type().IsRegular() {
+			keys = append(keys, key)
+		}
+	}
+	return keys, nil
+}
+
+// Get returns a blob, or [flush.ErrNotFound].
+func (s *Store) Get(ctx context.Context, queue, key string) ([]byte, error) {
+	path, err := s.path(ctx, queue, key)
+	if err != nil {
+		return nil, wrap(err)
+	}
+	blob, err := os.ReadFile(path)
+	return blob, wrap(missing(err))
+}
+
+// Delete removes a blob, or returns [flush.ErrNotFound]. The file system picks
+// the winner among processes. A delete is not synced, so a power cut can bring
+// back messages that were delivered.
+func (s *Store) Delete(ctx context.Context, queue, key string) error {
+	path, err := s.path(ctx, queue, key)
+	if err == nil {
+		err = missing(os.Remove(path))
+	}
+	return wrap(err)
+}
+
+func (s *Store) path(ctx context.Context, queue, key string) (string, error) {
+	name, err := blobname.Of(queue).Name(key)
+	if err != nil {
+		return "", err
+	}
+	return filepath.Join(s.dir, name), ctx.Err()
+}
+
+func missing(err error) error {
+	if errors.Is(err, fs.ErrNotExist) {
+		return flush.ErrNotFound
+	}
+	return err
+}
+
+func wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("dirstore: %w", err)
+}
