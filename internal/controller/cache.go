@@ -1,0 +1,117 @@
+package controller
+
+import (
+	"context"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+
+	"github.com/lastcall-k8s/lastcall/internal/incident"
+)
+
+// pageSize is how many whole objects a list holds in memory at once.
+const pageSize = 250
+
+// CacheOptions makes a cache of the given namespaces, or of all if there are
+// none, that keeps only what a [PodWatchdog] reads.
+func CacheOptions(namespaces []string) cache.Options {
+	opts := cache.Options{
+		DefaultTransform: func(obj any) (any, error) { trim(obj); return obj, nil },
+		NewInformer: func(lw toolscache.ListerWatcher, kind runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+			source := toolscache.ToListerWatcherWithContext(lw)
+			return toolscache.NewSharedIndexInformer(&toolscache.ListWatch{
+				WatchFuncWithContext: source.WatchWithContext,
+				ListWithContextFunc: func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+					return listTrimmed(ctx, source)
+				},
+			}, kind, resync, indexers)
+		},
+	}
+	if len(namespaces) > 0 {
+		opts.DefaultNamespaces = map[string]cache.Config{}
+		for _, name := range namespaces {
+			opts.DefaultNamespaces[name] = cache.Config{}
+		}
+	}
+	return opts
+}
+
+// listTrimmed trims each page as it arrives. Where the API server cannot stream
+// a list, an informer would hold every whole object before it transformed any.
+func listTrimmed(ctx context.Context, source toolscache.ListerWithContext) (runtime.Object, error) {
+	all := &metainternalversion.List{}
+	for opts := (metav1.ListOptions{Limit: pageSize}); ; {
+		page, err := source.ListWithContext(ctx, opts)
+		if err != nil {
+			return nil, err
+		}
+		items, err := meta.ExtractListWithAlloc(page)
+		if err != nil {
+			return nil, err
+		}
+		for _, item := range items {
+			trim(item)
+		}
+		position := page.(metav1.ListInterface)
+		all.Items, all.ResourceVersion = append(all.Items, items...), position.GetResourceVersion()
+		if opts.Continue = position.GetContinue(); opts.Continue == "" {
+			return all, nil
+		}
+	}
+}
+
+// trim empties an object in place. Trimming twice changes nothing more.
+func trim(obj any) {
+	switch obj := obj.(type) {
+	case *corev1.Pod:
+		*obj = trimmedPod(obj)
+	case *metav1.PartialObjectMetadata:
+		kept := identity(&obj.ObjectMeta)
+		kept.OwnerReferences = obj.OwnerReferences
+		obj.ObjectMeta = kept
+	}
+}
+
+func identity(m *metav1.ObjectMeta) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: m.Namespace, Name: m.Name, UID: m.UID, ResourceVersion: m.ResourceVersion}
+}
+
+// trimmedPod keeps what a report needs only for a Pod with a suspect container:
+// the event that shows one brings the whole Pod again.
+func trimmedPod(pod *corev1.Pod) corev1.Pod {
+	kept := corev1.Pod{ObjectMeta: identity(&pod.ObjectMeta)}
+	kept.DeletionTimestamp, kept.DeletionGracePeriodSeconds = pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds
+	kept.Status.InitContainerStatuses = suspects(pod.Status.InitContainerStatuses)
+	kept.Status.ContainerStatuses = suspects(pod.Status.ContainerStatuses)
+	if kept.Status.InitContainerStatuses != nil || kept.Status.ContainerStatuses != nil {
+		const hash = appsv1.DefaultDeploymentUniqueLabelKey
+		kept.Labels = map[string]string{hash: pod.Labels[hash]}
+		kept.OwnerReferences = pod.OwnerReferences
+		kept.Spec.TerminationGracePeriodSeconds = pod.Spec.TerminationGracePeriodSeconds
+	}
+	return kept
+}
+
+func suspects(statuses []corev1.ContainerStatus) (kept []corev1.ContainerStatus) {
+	for _, status := range statuses {
+		now, before := suspect(status.State), suspect(status.LastTerminationState)
+		if now.Terminated != nil || before.Terminated != nil {
+			kept = append(kept, corev1.ContainerStatus{Name: status.Name, State: now, LastTerminationState: before})
+		}
+	}
+	return kept
+}
+
+func suspect(state corev1.ContainerState) corev1.ContainerState {
+	if state.Terminated == nil || !incident.Suspect(state.Terminated) {
+		return corev1.ContainerState{}
+	}
+	return corev1.ContainerState{Terminated: state.Terminated}
+}
