@@ -4,6 +4,7 @@
 
 IMG ?= controller:latest
 CONTAINER_TOOL ?= docker
+CA_ROOTS ?= $(firstword $(wildcard /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/cert.pem))
 
 KUBERNETES_VERSION := 1.34.3
 GOLANGCI_LINT_VERSION := 2.12.2
@@ -23,6 +24,7 @@ GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 KUSTOMIZE := bin/kustomize-$(KUSTOMIZE_VERSION)/bin/kustomize
 KUBERNETES := bin/kubernetes-$(KUBERNETES_VERSION)
 KUBECTL ?= kubectl
+MKIMAGE := GOOS= GOARCH= $(GO) run ./hack/mkimage -arch $(shell go env GOARCH)
 
 # The control plane's binaries: the user's, else conda-forge's, else setup-envtest's.
 ifeq ($(KUBEBUILDER_ASSETS),)
@@ -81,6 +83,21 @@ test: $(ASSETS) ## Run the unit and envtest tests of every module. TESTFLAGS add
 		(cd $$module && $(WITH_ASSETS) go test $(RACE) -timeout 20m $(TESTFLAGS) ./...) || status=1; \
 	done; exit $$status
 
+# hack/cluster needs a kubelet, which conda-forge's package has and setup-envtest's lacks.
+ifeq ($(E2E_KUBECONFIG),)
+test-e2e: $(if $(MICROMAMBA),$(KUBERNETES)/bin/kube-apiserver)
+endif
+
+.PHONY: test-e2e
+test-e2e: $(KUSTOMIZE) ## Test the shipped manifests on a real kubelet: a throwaway one, or E2E_KUBECONFIG's.
+	$(if $(E2E_KUBECONFIG),,hack/cluster/cluster.sh check)
+	$(MAKE) --no-print-directory image IMG=e2e.test/manager:e2e
+	GOOS=linux $(GO) build -o bin/linux/fixture ./test/e2e/fixture
+	$(MKIMAGE) -tag e2e.test/fixture:e2e -o bin/fixture.tar bin/linux/fixture
+	go test $(RACE) -tags e2e -c -o bin/e2e.test ./test/e2e
+	K8S_BIN="$${K8S_BIN:-$(CURDIR)/$(KUBERNETES)/bin}" E2E_ARCHIVES="bin/image.tar bin/fixture.tar" \
+		hack/e2e.sh bin/e2e.test -test.v -test.timeout 30m $(TESTFLAGS)
+
 .PHONY: apidiff
 apidiff: $(APIDIFF) ## Fail if the public API has changed incompatibly since BASE (default: the last tag).
 	APIDIFF="$(CURDIR)/$(APIDIFF)" hack/apidiff.sh $(BASE)
@@ -98,7 +115,8 @@ docker-build: ## Build the image IMG with Docker.
 .PHONY: image
 image: ## Build the same image without Docker, as bin/image.tar.
 	GOOS=linux $(GO) build -o bin/linux/manager ./cmd/manager
-	GOOS= GOARCH= $(GO) run ./hack/mkimage -tag $(IMG) -arch $$(go env GOARCH) -o bin/image.tar bin/linux/manager
+	$(MKIMAGE) -tag $(IMG) -ca-roots "$(or $(CA_ROOTS),$(error no CA roots found: set CA_ROOTS to a PEM file))" \
+		-o bin/image.tar bin/linux/manager
 
 .PHONY: deploy
 deploy: $(KUSTOMIZE) ## Deploy the image IMG to the current kubeconfig's cluster.

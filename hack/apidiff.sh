@@ -17,12 +17,16 @@ tmp=$(mktemp -d)
 trap 'rm -rf "$tmp"' EXIT
 mkdir "$tmp/base"
 git archive "$base" | tar -x -C "$tmp/base"
+rm -rf "$tmp"/base/{cmd,hack,test} # programs and tests are no API
 
 (cd "$tmp/base" && "$apidiff" -m -w "$tmp/old" "$(go list -m)")
 "$apidiff" -m -w "$tmp/new" "$(go list -m)"
 
-# apidiff exits 0 whatever it finds, and lists each internal package that it skips.
-compare() { "$apidiff" -m "$@" "$tmp/old" "$tmp/new" 2> >(grep -v '^Ignoring internal package' >&2); }
+# apidiff exits 0 whatever it finds, and names each internal package that it skips.
+compare() {
+  "$apidiff" -m "$@" "$tmp/old" "$tmp/new" 2>&1 |
+    sed -E '/^Ignoring internal package/d; \,^- package .*/(cmd|hack|test)(/.*)?: added$,d'
+}
 compare
 incompatible=$(compare -incompatible)
 if [[ -n $incompatible ]]; then
