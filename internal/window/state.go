@@ -22,13 +22,12 @@ func (w Wrapper) inner() State { return w.Inner }
 func StatePart(name string, state State) *Part {
 	p := &Part{Name: name, Hook: func(ctx context.Context) error { return state.OnShutdown(ctx) }}
 	for layer := state; ; {
-		v := reflect.ValueOf(layer)
-		if isNil(v) {
+		if IsNil(layer) {
 			p.Err = fmt.Errorf("%q: %w", name, ErrNilState)
 			return p
 		}
 		// Values without content are all equal, and identify nothing.
-		if v.Comparable() && reflect.Indirect(v).Type().Size() > 0 {
+		if v := reflect.ValueOf(layer); v.Comparable() && reflect.Indirect(v).Type().Size() > 0 {
 			p.States = append(p.States, layer)
 		}
 		wrapper, ok := layer.(interface{ inner() State })
@@ -42,6 +41,8 @@ func StatePart(name string, state State) *Part {
 // ErrNilState refuses state that is nil.
 var ErrNilState = errors.New("state is nil; use flush.NoState{} if there is nothing to clean up")
 
-func isNil(v reflect.Value) bool {
+// IsNil reports whether value is nil, or a nil pointer or function.
+func IsNil(value any) bool {
+	v := reflect.ValueOf(value)
 	return !v.IsValid() || (v.Kind() == reflect.Pointer || v.Kind() == reflect.Func) && v.IsNil()
 }

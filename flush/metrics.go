@@ -1,0 +1,77 @@
+package flush
+
+import (
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/lastcall-k8s/lastcall/internal/window"
+)
+
+func init() { metrics.Registry.MustRegister(collector{}) }
+
+var (
+	depthDesc = prometheus.NewDesc("lastcall_queue_depth",
+		"Messages pending, those in flight included.", []string{"queue"}, nil)
+	ageDesc = prometheus.NewDesc("lastcall_queue_oldest_age_seconds",
+		"Age of the message that has been pending longest.", []string{"queue"}, nil)
+	messagesDesc = prometheus.NewDesc("lastcall_queue_messages_total",
+		"Messages by outcome: delivered, rejected, parked, abandoned or refused.", []string{"queue", "outcome"}, nil)
+	retriesDesc = prometheus.NewDesc("lastcall_queue_retries_total",
+		"Calls to the sink that failed and left messages to try again.", []string{"queue"}, nil)
+)
+
+// collector reads the queues when it is scraped, so that Send pays nothing.
+type collector struct{}
+
+// sample is the sum of the queues of one name.
+type sample struct {
+	Stats
+	retries int64
+	age     time.Duration
+}
+
+func (d driver[T]) addTo(s *sample) {
+	q := d.q
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	s.Pending += q.stats.Pending
+	s.Delivered += q.stats.Delivered
+	s.Rejected += q.stats.Rejected
+	s.Parked += q.stats.Parked
+	s.Abandoned += q.stats.Abandoned
+	s.Refused += q.stats.Refused
+	s.retries += q.retries
+	if e := q.oldest(); e != nil {
+		s.age = max(s.age, time.Since(e.time(q.wall)))
+	}
+}
+
+func (collector) Describe(ch chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{depthDesc, ageDesc, messagesDesc, retriesDesc} {
+		ch <- desc
+	}
+}
+
+func (collector) Collect(ch chan<- prometheus.Metric) {
+	samples := map[string]*sample{}
+	for _, q := range window.Queues() {
+		name := strings.ToValidUTF8(q.Name(), "\uFFFD")
+		if samples[name] == nil {
+			samples[name] = &sample{}
+		}
+		q.(interface{ addTo(*sample) }).addTo(samples[name])
+	}
+	for name, s := range samples {
+		ch <- prometheus.MustNewConstMetric(depthDesc, prometheus.GaugeValue, float64(s.Pending), name)
+		ch <- prometheus.MustNewConstMetric(ageDesc, prometheus.GaugeValue, s.age.Seconds(), name)
+		ch <- prometheus.MustNewConstMetric(retriesDesc, prometheus.CounterValue, float64(s.retries), name)
+		for outcome, n := range map[string]int64{
+			"delivered": s.Delivered, "rejected": s.Rejected, "parked": s.Parked, "abandoned": s.Abandoned, "refused": s.Refused,
+		} {
+			ch <- prometheus.MustNewConstMetric(messagesDesc, prometheus.CounterValue, float64(n), name, outcome)
+		}
+	}
+}
