@@ -1,0 +1,8 @@
+//go:build !linux
+
+package webhookserver
+
+import "syscall"
+
+// unsent cannot be known here. The kernel goes on sending after the close.
+func unsent(syscall.Conn) bool { return false }

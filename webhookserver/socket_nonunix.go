@@ -1,0 +1,8 @@
+//go:build !unix
+
+package webhookserver
+
+import "syscall"
+
+// readable cannot be known here, so only what Go has read counts as arrived.
+func readable(syscall.Conn) bool { return false }
