@@ -1,0 +1,121 @@
+package incident
+
+import (
+	"encoding/json"
+	"strings"
+	"testing"
+	"time"
+	"unicode"
+	"unicode/utf8"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"pgregory.net/rapid"
+
+	"github.com/lastcall-k8s/lastcall/manager"
+)
+
+var deadline = time.Date(2027, 1, 6, 8, 0, 0, 0, time.UTC)
+
+func stop(exitCode int32, reason string, early time.Duration, message string) Stop {
+	return Stop{
+		Pod:       &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "checkout-1"}},
+		Workload:  Workload{Kind: "Deployment", Name: "checkout"},
+		Container: "app", Grace: 90 * time.Second, Deadline: deadline,
+		State: &corev1.ContainerStateTerminated{
+			ExitCode: exitCode, Reason: reason, Message: message, FinishedAt: metav1.NewTime(deadline.Add(-early)),
+		},
+	}
+}
+
+func undeleted(s Stop) Stop {
+	s.Deadline = time.Time{}
+	return s
+}
+
+func TestOf(t *testing.T) {
+	const (
+		stopping  = `{"lastcall":1,"outcome":"shutting down"}` + "\n"
+		finished  = `{"lastcall":1,"outcome":"finished"}`
+		overran   = `{"lastcall":1,"outcome":"overran","participants":[{"name":"traces","outcome":"overran"},{"name":"web","outcome":"finished"}]}`
+		abandoned = `{"lastcall":1,"outcome":"abandoned","queues":[{"name":"alerts","abandoned":7},{"name":"fine"}],` +
+			`"participants":[{"name":"traces","outcome":"overran"}]}`
+	)
+	for name, tc := range map[string]struct {
+		stop   Stop
+		reason Reason
+		says   string
+	}{
+		"killed at the deadline":    {stop(137, "Error", 0, ""), GracePeriodExceeded, "exit on SIGTERM, or raise terminationGracePeriodSeconds"},
+		"killed after the floor":    {stop(137, "Error", -3*time.Second, "bye"), GracePeriodExceeded, "exit on SIGTERM"},
+		"killed, on a slow clock":   {stop(137, "Error", 2*time.Second, ""), GracePeriodExceeded, "exit on SIGTERM"},
+		"killed early":              {stop(137, "Error", time.Minute, ""), KilledDuringShutdown, "node shutdown"},
+		"killed in mid-shutdown":    {stop(137, "Error", 0, stopping), GracePeriodExceeded, "lower LASTCALL_GRACE_PERIOD"},
+		"killed after its shutdown": {stop(137, "Error", 0, finished), GracePeriodExceeded, "as soon as Start returns"},
+		"killed after a loss":       {stop(137, "Error", 0, abandoned), GracePeriodExceeded, `7 message(s) in queue "alerts"`},
+		"killed by a probe":         {undeleted(stop(137, "Error", 0, stopping)), ShutdownUnfinished, "exit code 137"},
+		"OOM in mid-shutdown":       {stop(137, "OOMKilled", 0, stopping), ShutdownUnfinished, "memory limit"},
+		"overran":                   {stop(1, "Error", time.Second, overran), ShutdownOverran, `Overran: "traces".`},
+		"abandoned, with exit 0":    {stop(0, "Completed", 0, abandoned), MessagesAbandoned, `queue "alerts". Overran: "traces".`},
+
+		"clean":                      {stop: stop(0, "Completed", 0, finished)},
+		"ended by SIGTERM":           {stop: stop(143, "Error", 0, "")},
+		"OOM":                        {stop: stop(137, "OOMKilled", 0, "")},
+		"lost by the kubelet":        {stop: stop(137, "ContainerStatusUnknown", 0, "")},
+		"killed without a deletion":  {stop: undeleted(stop(137, "Error", 0, ""))},
+		"killed before the deletion": {stop: stop(137, "Error", 2*time.Minute, "")},
+		"another program's JSON":     {stop: stop(1, "Error", 0, `{"outcome":"overran"}`)},
+		"a later version":            {stop: stop(1, "Error", 0, `{"lastcall":2,"outcome":"overran"}`)},
+		"a damaged report":           {stop: stop(1, "Error", 0, `{"lastcall":1,"outcome":"overran","queues":3}`)},
+		"an oversized report":        {stop: stop(1, "Error", 0, overran+strings.Repeat(" ", maxMessage))},
+	} {
+		t.Run(name, func(t *testing.T) {
+			got, found := Of(tc.stop)
+			if found != (tc.reason != "") || got.Reason != tc.reason {
+				t.Fatalf("got %+v, want reason %q", got, tc.reason)
+			}
+			if !found {
+				return
+			}
+			if !Suspect(tc.stop.State) {
+				t.Error("not suspect, so the cache would drop it")
+			}
+			for _, part := range []string{"Deployment shop/checkout", "container app", "pod checkout-1", "grace period of 90s", tc.says} {
+				if !strings.Contains(got.Text, part) {
+					t.Errorf("%q does not say %q", got.Text, part)
+				}
+			}
+		})
+	}
+}
+
+func TestForeignTextStaysOneBoundedLine(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		name := rapid.OneOf(rapid.StringN(0, 80, 80), rapid.StringOf(rapid.RuneFrom([]rune("\n\r\x1b\u202e\"%é"))))
+		report := manager.Report{Version: 1, Outcome: manager.OutcomeAbandoned}
+		for _, n := range rapid.SliceOfN(name, 0, 8).Draw(t, "names") {
+			report.Queues = append(report.Queues, manager.QueueReport{Name: n, Abandoned: 1})
+			report.Participants = append(report.Participants, manager.ParticipantReport{Name: n, Outcome: manager.OutcomeOverran})
+		}
+		message, err := json.Marshal(report)
+		if err != nil {
+			t.Fatal(err)
+		}
+		s := stop(137, "Error", 0, string(message))
+		s.Workload = Workload{Kind: name.Draw(t, "kind"), Name: strings.Repeat(name.Draw(t, "owner"), 100)}
+		got, _ := Of(s)
+		if n := utf8.RuneCountInString(got.Text); n == 0 || n > 1500 || !utf8.ValidString(got.Text) ||
+			strings.ContainsFunc(got.Text, func(r rune) bool { return !unicode.IsPrint(r) }) {
+			t.Fatalf("%d characters: %q", n, got.Text)
+		}
+	})
+}
+
+func TestLongListsAreCounted(t *testing.T) {
+	hook := `{"name":"` + strings.Repeat("é", 100) + `","outcome":"overran"}`
+	got, _ := Of(stop(1, "Error", 0, `{"lastcall":1,"outcome":"overran","participants":[`+strings.Repeat(hook+",", 4)+hook+`]}`))
+	want := "Overran: " + strings.Repeat(`"`+strings.Repeat("é", 59)+`…", `, 3) + "and 2 more."
+	if !strings.HasSuffix(got.Text, want) {
+		t.Errorf("got %q, want it to end in %q", got.Text, want)
+	}
+}

@@ -1,0 +1,73 @@
+package v1
+
+import (
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+func TestWarnings(t *testing.T) {
+	sleeps := func(seconds int64) corev1.Container {
+		return corev1.Container{Lifecycle: &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: seconds}}}}
+	}
+	declares := func(values ...string) (c corev1.Container) {
+		c.Env = []corev1.EnvVar{{Name: "LONG", Value: "1m"}}
+		for _, value := range values {
+			c.Env = append(c.Env, corev1.EnvVar{Name: graceVariable, Value: value})
+		}
+		return c
+	}
+	runs := func(args ...string) corev1.Container {
+		c := declares()
+		c.Command, c.Args = args[:1], args[1:]
+		return c
+	}
+	const flagTooLong = "--grace-period is 1m0s, but the pod is killed after 30s"
+	for name, tc := range map[string]struct {
+		container corev1.Container
+		want      string
+	}{
+		"nothing declared":        {},
+		"a sleep that leaves 2 s": {container: sleeps(28)},
+		"a sleep that leaves 1 s": {sleeps(29), "a preStop sleep of 29s leaves under 2s of the 30s grace period"},
+		"a sleep command": {corev1.Container{Lifecycle: &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{
+			Exec: &corev1.ExecAction{Command: []string{"sh", "-c", "sleep 60"}},
+		}}}, "a preStop sleep of 1m0s"},
+		"an equal variable":       {container: declares("30")},
+		"a longer variable":       {declares(" 31S\n"), "LASTCALL_GRACE_PERIOD is 31s, but the pod is killed after 30s"},
+		"an overridden variable":  {container: declares("60", "10")},
+		"a variable by reference": {declares("$(LONG)"), "LASTCALL_GRACE_PERIOD is 1m0s"},
+		"an unknown reference":    {container: declares("$(ELSEWHERE)s")},
+		"a blank variable":        {container: declares(" ")},
+		"a bad variable":          {declares("soon"), "is not a duration"},
+		"a flag with =":           {runs("/manager", "--grace-period=60s"), flagTooLong},
+		"a flag in two words":     {runs("/manager", "-grace-period", "60"), flagTooLong},
+		"a flag by reference":     {runs("/manager", "--grace-period=$(LONG)"), flagTooLong},
+		"a flag in a script":      {runs("sh", "-c", `exec /manager --grace-period="1m"`), flagTooLong},
+		"an overridden flag":      {container: runs("/manager", "--grace-period=60", "--grace-period=30")},
+		"a flag with no value":    {container: runs("/manager", "--grace-period")},
+		"a similar flag":          {container: runs("/manager", "--grace-period-ms=60000")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tc.container.Name = "app"
+			sidecar := tc.container
+			sidecar.RestartPolicy = new(corev1.ContainerRestartPolicyAlways)
+			for _, spec := range []corev1.PodSpec{
+				{Containers: []corev1.Container{tc.container}},
+				{InitContainers: []corev1.Container{tc.container, sidecar}},
+			} {
+				got := warnings(&spec)
+				if tc.want == "" && len(got) == 0 {
+					continue
+				}
+				if tc.want == "" || len(got) != 1 || !strings.HasPrefix(got[0], `container "app": `) || !strings.Contains(got[0], tc.want) {
+					t.Errorf("got %q, want %q", got, tc.want)
+				}
+			}
+		})
+	}
+	if got := warnings(&corev1.PodSpec{TerminationGracePeriodSeconds: new(int64(0)), Containers: []corev1.Container{{}}}); got != nil {
+		t.Errorf("no grace period and no sleep: got %q", got)
+	}
+}
