@@ -10,8 +10,7 @@ import (
 // finish and queues deliver. Run returns err.
 func (w *Window) Fail(err error) { w.stop(err, func() { w.open(err, false) }) }
 
-// FailAsSignal does what the signal does, and Run returns err. It may follow
-// [Window.Fail] while a participant still runs.
+// FailAsSignal does what the signal does, and Run returns err.
 func (w *Window) FailAsSignal(err error) { w.stop(err, func() { w.startHooks(err) }) }
 
 // Abort ends the window at once: only parking is waited for. Run returns err.
@@ -45,7 +44,7 @@ func (w *Window) stop(failure error, how func()) {
 // noticeSignal runs before anything else is decided, so that an event which the
 // signal caused is never taken for a failure that came before it.
 func (w *Window) noticeSignal() {
-	if w.signalled() {
+	if w.Signalled() {
 		w.startHooks(ErrShuttingDown)
 	}
 }
@@ -65,7 +64,7 @@ func (w *Window) open(cause error, withDelay bool) {
 // startHooks opens the window in full. If a failure has opened it already, the
 // hooks get what is left, unless the queues that they may use have closed.
 func (w *Window) startHooks(cause error) {
-	if w.hookCtx != nil || w.quiet.fired() || w.live.Err() != nil {
+	if w.hookCtx != nil || isClosed(w.quiet.ch) || w.live.Err() != nil {
 		return
 	}
 	w.open(cause, true)
@@ -122,8 +121,8 @@ func (w *Window) noticeCeiling() {
 // it, while servers can still say what they were doing.
 func (w *Window) cut(outcome Outcome, cause error) {
 	for _, t := range w.tasks {
-		if t.outcome != "" || t.Kind == Cache && w.support.Err() == nil {
-			continue // a cache that was never told to stop is not to blame
+		if t.outcome != "" || t.Due != nil && !isClosed(t.Due) {
+			continue
 		}
 		t.outcome, t.duration = outcome, time.Since(w.openedAt)
 		if t.inFlight != nil {

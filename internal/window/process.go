@@ -108,7 +108,7 @@ func strays() []Queue {
 
 // related reports whether the windows share state, or a signal that has come.
 func (w *Window) related(other *Window) bool {
-	if w.signalled() && (*w.signal.Load()).Done() == (*other.signal.Load()).Done() {
+	if w.Signalled() && (*w.signal.Load()).Done() == (*other.signal.Load()).Done() {
 		return true
 	}
 	return slices.ContainsFunc(w.states, func(state any) bool { return slices.Contains(other.states, state) })

@@ -29,6 +29,9 @@ type Task struct {
 	Run  func(context.Context) error
 	// Unlisted leaves the task out of the result unless it ends badly.
 	Unlisted bool
+	// Due, if set, is closed when it is the task's turn to end. Until then it
+	// only waits for others, and is not blamed at the ceiling.
+	Due <-chan struct{}
 	// OnFailure handles an error that comes before the window has opened. It
 	// must stop the window; the default is [Window.Fail].
 	OnFailure func(error)

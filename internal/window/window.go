@@ -107,7 +107,7 @@ func (w *Window) Stopping() <-chan struct{} { return w.work.Done() }
 
 // IsStopping reports whether the window has opened. Unlike [Window.Stopping] it
 // does not lag the signal by a goroutine's wake-up.
-func (w *Window) IsStopping() bool { return w.work.Err() != nil || w.signalled() }
+func (w *Window) IsStopping() bool { return w.work.Err() != nil || w.Signalled() }
 
 // DelayOver is closed when servers should stop accepting.
 func (w *Window) DelayOver() <-chan struct{} { return w.delayOver.ch }
@@ -146,7 +146,8 @@ func (w *Window) Revise(change func(*Budget)) {
 	w.hurryQueues()
 }
 
-func (w *Window) signalled() bool {
+// Signalled reports whether the context given to Run has ended.
+func (w *Window) Signalled() bool {
 	signal := w.signal.Load()
 	return signal != nil && (*signal).Err() != nil
 }
@@ -162,9 +163,9 @@ func newEvent() event {
 	return event{ch, sync.OnceFunc(func() { close(ch) })}
 }
 
-func (e event) fired() bool {
+func isClosed(ch <-chan struct{}) bool {
 	select {
-	case <-e.ch:
+	case <-ch:
 		return true
 	default:
 		return false

@@ -1,0 +1,190 @@
+package manager
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/rest"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	logf "sigs.k8s.io/controller-runtime/pkg/log"
+	crmanager "sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+
+	"github.com/lastcall-k8s/lastcall/internal/window"
+	"github.com/lastcall-k8s/lastcall/webhookserver"
+)
+
+// ErrShuttingDown is what context.Cause gives in a runnable or a reconcile that
+// was cancelled by the signal. After a failure it gives that failure instead.
+// It also matches context.Canceled.
+var ErrShuttingDown = window.ErrShuttingDown
+
+// stock is controller-runtime's own manager. It keeps the cluster's cache and
+// clients, the probes and the metrics, runs nothing else, and stops last.
+type stock = ctrl.Manager
+
+// Manager is a ctrl.Manager whose shutdown is lastcall's.
+type Manager struct {
+	stock
+	log      logr.Logger
+	window   *window.Window
+	cache    cache.Cache
+	pod      *ownPod     // nil outside a Pod
+	election *election   // nil without leader election
+	leader   *leaderWork // what runs only while this replica leads
+
+	base context.Context // from BaseContext
+	// work is the context of runnables: the window's, ended also by base.
+	work    context.Context
+	endWork context.CancelCauseFunc
+
+	hooksOnFailure   bool
+	getWebhookServer func() webhook.Server
+	logLimits        func()
+	logStockServer   sync.Once
+
+	started, synced, hasServer atomic.Bool
+	report                     atomic.Pointer[Report]
+
+	mu     sync.Mutex
+	stages [stageCount]stage
+	added  map[crmanager.Runnable]bool // only lastcall's own types
+}
+
+var _ ctrl.Manager = (*Manager)(nil)
+
+// New is ctrl.NewManager with lastcall's shutdown. A nil opts.WebhookServer
+// defaults to package webhookserver's, and opts.GracefulShutdownTimeout can only
+// lower the ceiling.
+func New(cfg *rest.Config, opts ctrl.Options, shutdown Options) (*Manager, error) {
+	if cfg == nil {
+		return nil, errors.New("the rest.Config is nil")
+	}
+	budget, err := shutdown.budget(opts.GracefulShutdownTimeout)
+	if err != nil {
+		return nil, err
+	}
+	if opts.Logger.GetSink() == nil {
+		opts.Logger = logf.Log
+	}
+	m := &Manager{
+		log: opts.Logger.WithName("lastcall"), base: context.Background(),
+		hooksOnFailure: shutdown.RunHooksOnFailure, added: map[crmanager.Runnable]bool{},
+	}
+	if opts.BaseContext != nil {
+		m.base = opts.BaseContext()
+	}
+	m.window = window.New(window.Config{Budget: budget, Log: m.log, Values: m.base, OnPhase: m.enterPhase})
+	m.work, m.endWork = context.WithCancelCause(m.window.Work())
+	m.leader = newLeaderWork(m.work, m.window.Live())
+	m.logLimits = sync.OnceFunc(func() { m.writeLimits(opts.GracefulShutdownTimeout, budget.DrainDelay) })
+
+	// All that can be refused comes before the stock manager binds its ports.
+	if err := m.setWebhookServer(opts); err != nil {
+		return nil, err
+	}
+	if opts.LeaderElection {
+		if m.election, err = newElection(m, cfg, opts); err != nil {
+			return nil, err
+		}
+	}
+	if m.pod, err = findOwnPod(cfg, m.window); err != nil {
+		return nil, err
+	}
+	if m.stock, err = ctrl.NewManager(cfg, m.stockOptions(opts)); err != nil {
+		return nil, err
+	}
+	return m, m.AddReadyzCheck("lastcall", func(*http.Request) error {
+		if m.window.IsStopping() {
+			return errors.New("shutting down")
+		}
+		return nil
+	})
+}
+
+// setWebhookServer keeps the stock rule that the server runs only if somebody
+// asks for it. Its state is cleaned up either way.
+func (m *Manager) setWebhookServer(opts ctrl.Options) error {
+	server := opts.WebhookServer
+	if server == nil {
+		server = webhookserver.New(webhookserver.Options{Logger: opts.Logger.WithName("webhook")})
+	}
+	m.getWebhookServer = sync.OnceValue(func() webhook.Server {
+		_ = m.Add(server) // Join has vetted it, so it can only be too late
+		return server
+	})
+	if part := window.PartOf(server); part != nil {
+		return m.window.Join(part)
+	}
+	return nil
+}
+
+// GetWebhookServer returns the webhook server, and adds it on the first call.
+func (m *Manager) GetWebhookServer() webhook.Server { return m.getWebhookServer() }
+
+// GetCache returns the cache, which stays live until the queues have closed.
+func (m *Manager) GetCache() cache.Cache { return m.cache }
+
+// GetFieldIndexer returns the cache's field indexer.
+func (m *Manager) GetFieldIndexer() client.FieldIndexer { return m.cache }
+
+// Elected is closed when leader-only runnables have been started. That never
+// happens after the signal.
+func (m *Manager) Elected() <-chan struct{} { return m.leader.elected }
+
+// Start runs everything that was added, and the shutdown when ctx ends or
+// something fails. It returns at the ceiling at the latest, and the process
+// should then exit. The error names all that failed, overran or was abandoned.
+func (m *Manager) Start(ctx context.Context) error {
+	if m.started.Swap(true) {
+		return errors.New("manager already started")
+	}
+	stopWatchingBase := func() bool { return false }
+	result := m.window.Run(ctx, func() {
+		stopWatchingBase = context.AfterFunc(m.base, func() {
+			if !m.window.IsStopping() { // the base is often the signal's own context
+				m.endWork(context.Cause(m.base))
+			}
+		})
+		m.start()
+	})
+	stopWatchingBase()
+
+	report := newReport(result)
+	m.report.Store(&report)
+	m.writeTerminationLog(report)
+	return result.Err
+}
+
+// Report returns the account of the shutdown, or nil until Start has returned.
+func (m *Manager) Report() *Report { return m.report.Load() }
+
+func (m *Manager) enterPhase(phase window.Phase) {
+	limits := m.window.Limits()
+	recordPhase(phase)
+	ceilingGauge.Set(limits.Ceiling.Seconds())
+	if phase == window.Draining {
+		m.writeTerminationLog(reportOf(OutcomeStopping, limits))
+		m.logLimits() // if the Pod has not answered yet
+	}
+}
+
+// writeLimits logs the limits, and each setting that they override.
+func (m *Manager) writeLimits(timeout, delay *time.Duration) {
+	m.window.LogLimits(m.hasServer.Load())
+	limits := m.window.Limits()
+	if timeout != nil && *timeout != limits.Ceiling {
+		m.log.Info("GracefulShutdownTimeout is overridden: it can only lower the ceiling",
+			"timeout", timeout.String(), "ceiling", limits.Ceiling.String())
+	}
+	if delay != nil && *delay != limits.DrainDelay {
+		m.log.Info("The drain delay is cut to half the ceiling", "requested", delay.String(), "used", limits.DrainDelay.String())
+	}
+}
