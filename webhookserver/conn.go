@@ -2,6 +2,7 @@ package webhookserver
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"io"
@@ -62,14 +63,21 @@ func newConn(raw net.Conn, d *drain, cfg *tls.Config) *conn {
 	return c
 }
 
-func (c *conn) Read(p []byte) (n int, err error) {
+func (c *conn) Read(p []byte) (int, error) {
 	if len(c.ahead) > 0 {
-		n = copy(p, c.ahead)
-		return c.heard(p[:n], c.ahead), nil
+		n, err := c.heard(p[:copy(p, c.ahead)])
+		c.ahead = c.ahead[n:]
+		return n, err
 	}
 	for {
-		if n, err = c.Conn.Read(p); n > 0 {
-			return c.heard(p[:n], nil), err
+		found, err := c.Conn.Read(p)
+		if found > 0 {
+			n, closed := c.heard(p[:found])
+			if closed == nil && n < found {
+				c.ahead = bytes.Clone(p[n:found])
+				return n, nil
+			}
+			return n, cmp.Or(closed, err)
 		}
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return 0, err
@@ -80,19 +88,17 @@ func (c *conn) Read(p []byte) (n int, err error) {
 	}
 }
 
-// heard notes the bytes that a Read found, in ahead or on the wire, and returns
-// how many to pass on.
-func (c *conn) heard(p, ahead []byte) int {
+// heard notes the bytes that a Read found, and returns how many to pass on.
+func (c *conn) heard(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	n := len(p)
 	switch {
+	case c.closing: // it could not be answered
+		return 0, net.ErrClosed
 	case c.handshaking && c.flushed:
 		// The start of a request can come with the handshake's last message. Fed
 		// byte by byte, TLS takes only that message and the rest is heard later.
-		if n = min(n, 1); ahead == nil {
-			ahead = bytes.Clone(p)
-		}
+		return min(len(p), 1), nil
 	case c.handshaking || c.http2:
 	case c.phase == idle:
 		if pause := time.Since(c.since); pause < maxPause {
@@ -100,15 +106,12 @@ func (c *conn) heard(p, ahead []byte) int {
 		}
 		c.enter(arriving)
 	default:
-		c.greeting = append(c.greeting, p[:min(n, len(http2Greeting)-len(c.greeting))]...)
+		c.greeting = append(c.greeting, p[:min(len(p), len(http2Greeting)-len(c.greeting))]...)
 		if c.phase == fresh {
 			c.enter(arriving)
 		}
 	}
-	if c.ahead = nil; len(ahead) > n {
-		c.ahead = ahead[n:]
-	}
-	return n
+	return len(p), nil
 }
 
 func (c *conn) Write(p []byte) (int, error) {
@@ -191,6 +194,9 @@ func (c *conn) beginRequest(t target) {
 
 func (c *conn) enter(p phase) {
 	c.phase = p
+	if p == fresh && c.draining() {
+		c.watchFresh()
+	}
 	c.review()
 }
 

@@ -42,20 +42,22 @@ func (c *conn) startDrain(latest time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.latest = latest
-	if c.phase == fresh {
-		wait := max(time.Until(c.due()), 0)
-		time.AfterFunc(wait, func() {
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			c.review()
-		})
-		time.AfterFunc(wait+backstop, c.dropIfFresh)
-	}
-	c.review()
+	c.enter(c.phase)
 	c.scheduleHangUp()
 }
 
-// dropIfFresh ends a connection that is stuck writing a greeting.
+// watchFresh ends the wait for a first request where a deadline for reading
+// cannot: on HTTP/2, and in a write that the client does not take.
+func (c *conn) watchFresh() {
+	wait := max(time.Until(c.due()), 0)
+	time.AfterFunc(wait, func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.review()
+	})
+	time.AfterFunc(wait+backstop, c.dropIfFresh)
+}
+
 func (c *conn) dropIfFresh() {
 	c.mu.Lock()
 	stuck := c.phase == fresh && (c.writing || c.http2) && !readable(c.socket)
@@ -112,12 +114,17 @@ func (c *conn) review() {
 	c.expected = expected
 }
 
-func (c *conn) applyDeadline() error { return c.Conn.SetReadDeadline(earlier(c.deadline, c.limit)) }
+func (c *conn) applyDeadline() error {
+	if c.closing { // the deadline is linger's now
+		return net.ErrClosed
+	}
+	return c.Conn.SetReadDeadline(earlier(c.deadline, c.limit))
+}
 
 // timedOut handles a Read's timeout, and returns nil if it should try again.
 func (c *conn) timedOut(err error) error {
 	c.mu.Lock()
-	if c.limit.IsZero() || time.Now().Before(c.limit) {
+	if c.closing || c.limit.IsZero() || time.Now().Before(c.limit) {
 		c.mu.Unlock()
 		return err
 	}

@@ -1,0 +1,111 @@
+package webhookserver_test
+
+import (
+	"bytes"
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
+
+	"github.com/lastcall-k8s/lastcall/internal/window"
+)
+
+// http2Preface is the client's greeting and an empty SETTINGS frame.
+const http2Preface = http2.ClientPreface + "\x00\x00\x00\x04\x00\x00\x00\x00\x00"
+
+// frames is an HTTP/2 client that never closes first.
+type frames struct {
+	t testing.TB
+	*http2.Framer
+}
+
+func (r *rig) frames() frames {
+	w := r.wire().send(http2Preface)
+	return frames{r.t, http2.NewFramer(w, w.in)}
+}
+
+func (f frames) get(stream uint32, path string) {
+	var block bytes.Buffer
+	encoder := hpack.NewEncoder(&block)
+	for name, value := range map[string]string{":method": "GET", ":scheme": "http", ":authority": "server", ":path": path} {
+		must(f.t, encoder.WriteField(hpack.HeaderField{Name: name, Value: value, Sensitive: true}))
+	}
+	must(f.t, f.WriteHeaders(http2.HeadersFrameParam{StreamID: stream, BlockFragment: block.Bytes(), EndStream: true, EndHeaders: true}))
+}
+
+// transcript reads to the end, and returns when each reply ended and GOAWAY came.
+func (f frames) transcript(since time.Time) map[string]time.Duration {
+	events := map[string]time.Duration{}
+	for {
+		frame, err := f.ReadFrame()
+		if err != nil {
+			return events
+		}
+		switch frame := frame.(type) {
+		case *http2.GoAwayFrame:
+			events[fmt.Sprint("goaway ", frame.ErrCode, " after ", frame.LastStreamID)] = time.Since(since)
+		case *http2.DataFrame:
+			if frame.StreamEnded() {
+				events[fmt.Sprint("reply ", frame.StreamID)] = time.Since(since)
+			}
+		}
+	}
+}
+
+func TestHTTP2SendsGoAway(t *testing.T) {
+	t.Setenv(window.DrainDelayVar, "3")
+	cases := []struct {
+		name  string
+		paths []string
+		want  string
+		exit  time.Duration
+	}{
+		{"unused, when the delay ends", nil, "map[goaway NO_ERROR after 0:3s]", 3 * time.Second},
+		{"idle, when the delay ends", []string{"/sleep"}, "map[goaway NO_ERROR after 1:3s reply 1:0s]", 3 * time.Second},
+		{"busy, when the delay ends", []string{"/sleep?for=5s"}, "map[goaway NO_ERROR after 1:3s reply 1:5s]", 5 * time.Second},
+		{
+			"with the first reply", []string{"/sleep?for=1s", "/sleep?for=4s"},
+			"map[goaway NO_ERROR after 3:1s reply 1:1s reply 3:4s]", 4 * time.Second,
+		},
+	}
+	for _, tc := range cases {
+		t.Run(tc.name, func(t *testing.T) {
+			inMemory(t, http2Only, func(t *testing.T, r *rig) {
+				f := r.start().frames()
+				transcript := make(chan string)
+				go func() { transcript <- fmt.Sprint(f.transcript(time.Now())) }()
+				for i, path := range tc.paths {
+					f.get(uint32(2*i+1), path)
+				}
+				pass(0)
+				r.signal()
+				if got := <-transcript; got != tc.want {
+					t.Errorf("got %s, want %s", got, tc.want)
+				}
+				r.wantExit(tc.exit)
+			})
+		})
+	}
+}
+
+func TestHTTP2WaitsForFlowControlAfterTheHandler(t *testing.T) {
+	inMemory(t, http2Only, func(t *testing.T, r *rig) {
+		r.handle("/", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "buffered") })
+		f := r.start().frames()
+		transcript := make(chan map[string]time.Duration)
+		go func() { transcript <- f.transcript(time.Now()) }()
+		must(t, f.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0}))
+		f.get(1, "/")
+		pass(0)
+		r.signal()
+		pass(3 * time.Second)
+		must(t, f.WriteWindowUpdate(1, 100))
+		if got := <-transcript; got["reply 1"] != 3*time.Second {
+			t.Errorf("got %v, want the reply after 3s", got)
+		}
+		r.wantExit(3 * time.Second)
+	})
+}

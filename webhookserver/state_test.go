@@ -1,0 +1,282 @@
+package webhookserver_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os/exec"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/go-logr/logr"
+
+	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/window"
+	"github.com/lastcall-k8s/lastcall/webhookserver"
+)
+
+// alone runs test with one plain server on a fake clock.
+func alone(t *testing.T, test func(*testing.T, *rig)) {
+	synctest.Test(t, func(t *testing.T) { test(t, memoryRig(t, http1Plain)) })
+}
+
+func TestTheHookRunsAtTheSignal(t *testing.T) {
+	t.Setenv(window.DrainDelayVar, "2")
+	alone(t, func(t *testing.T, r *rig) {
+		var calls atomic.Int32
+		r.build(flush.ShutdownFunc(func(ctx context.Context) error {
+			calls.Add(1)
+			if deadline, _ := ctx.Deadline(); ctx.Err() != nil || time.Until(deadline) != ceiling {
+				t.Errorf("the hook's context has error %v and %v left", ctx.Err(), time.Until(deadline))
+			}
+			return nil
+		})).start()
+		r.client().postLater("/sleep?for=63s")
+		if pass(time.Minute); calls.Load() != 0 {
+			t.Error("the hook ran before the signal")
+		}
+		r.signal()
+		if pass(0); calls.Load() != 1 {
+			t.Error("the hook did not run at the signal")
+		}
+		r.wantExit(3 * time.Second)
+	})
+}
+
+func TestExitTakesTheLongerOfDrainAndCleanup(t *testing.T) {
+	for _, tc := range []struct{ drain, cleanup time.Duration }{{2, 5}, {5, 2}, {6, 6}} {
+		alone(t, func(t *testing.T, r *rig) {
+			r.build(flush.ShutdownFunc(func(context.Context) error {
+				time.Sleep(tc.cleanup * time.Second)
+				return nil
+			})).start()
+			later := r.client().postLater(fmt.Sprint("/sleep?for=", tc.drain*time.Second))
+			pass(0)
+			r.signal()
+			(<-later).want(t, 200, "slept")
+			r.wantExit(max(tc.drain, tc.cleanup) * time.Second)
+		})
+	}
+}
+
+func TestABadHookIsReportedAndSparesTheDrain(t *testing.T) {
+	cases := map[string]struct {
+		hook    flush.ShutdownFunc
+		want    string
+		overran bool
+	}{
+		"obeys its context":   {func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }, "did not finish within 9s", true},
+		"swallows the cancel": {func(ctx context.Context) error { <-ctx.Done(); return nil }, "did not finish within 9s", true},
+		"ignores its context": {func(context.Context) error { time.Sleep(forever); return nil }, "did not finish within 9s", true},
+		"fails":               {func(context.Context) error { return errors.New("disk full") }, "disk full", false},
+		"panics":              {func(context.Context) error { panic("disk full") }, "panic: disk full", false},
+	}
+	for name, tc := range cases {
+		t.Run(name, func(t *testing.T) {
+			alone(t, func(t *testing.T, r *rig) {
+				later := r.build(tc.hook).start().client().postLater("/sleep?for=2s")
+				pass(0)
+				r.signal()
+				(<-later).want(t, 200, "slept")
+				wantError(t, r.wait(), `hook "web"`, tc.want)
+				if errors.Is(r.err, flush.ErrCeilingExceeded) != tc.overran || len(r.log.Errors("web", tc.want)) != 1 {
+					t.Errorf("got %v, and the log:\n%s", r.err, &r.log)
+				}
+				if tc.overran {
+					r.wantTook(ceiling, ceiling+100*time.Millisecond)
+				} else {
+					r.wantTook(2*time.Second, 2*time.Second+prompt)
+				}
+				pass(forever)
+			})
+		})
+	}
+}
+
+func mustNotRun(t *testing.T) flush.ShutdownFunc {
+	return func(context.Context) error {
+		t.Error("the hook ran without a signal")
+		return nil
+	}
+}
+
+func TestNoHookWhenTheServerDies(t *testing.T) {
+	t.Setenv(window.DrainDelayVar, "4")
+	alone(t, func(t *testing.T, r *rig) {
+		later := r.build(mustNotRun(t)).start().client().postLater("/sleep?for=2s")
+		pass(0)
+		r.signalled = time.Now()
+		r.opts.Listener.Close()
+		(<-later).want(t, 200, "slept")
+		wantError(t, r.wait(), `server "web": accepting on memory`, "closed")
+		r.wantTook(2*time.Second, 2*time.Second+prompt)
+	})
+}
+
+func TestBadSettingsFailBeforeAnythingServes(t *testing.T) {
+	cases := map[string]struct {
+		variable, value string
+		state           flush.AppShutdown
+		want            string
+	}{
+		"nil state":        {state: nil, want: "state is nil"},
+		"nil pointer":      {state: (*app)(nil), want: "state is nil"},
+		"nil inside Once":  {state: flush.Once(nil), want: "state is nil"},
+		"grace period":     {window.GracePeriodVar, "soon", mustNotRun(t), `LASTCALL_GRACE_PERIOD: "soon"`},
+		"a negative delay": {window.DrainDelayVar, "-1s", mustNotRun(t), `LASTCALL_DRAIN_DELAY: "-1s"`},
+	}
+	for name, tc := range cases {
+		t.Run(name, func(t *testing.T) {
+			if tc.variable != "" {
+				t.Setenv(tc.variable, tc.value)
+			}
+			alone(t, func(t *testing.T, r *rig) {
+				later := r.client().postLater("/sleep")
+				pass(0)
+				wantError(t, r.build(tc.state).start().wait(), tc.want)
+				wantError(t, (<-later).err, "dial")
+			})
+		})
+	}
+}
+
+// app is state with a queue, whose sink takes a while.
+type app struct {
+	alerts *flush.Queue[string]
+	hooks  atomic.Int32
+
+	mu        sync.Mutex
+	delivered []string
+}
+
+func newApp(t *testing.T) *app {
+	a := &app{}
+	var err error
+	a.alerts, err = flush.NewQueue("alerts", flush.SinkFunc[string](func(_ context.Context, batch []flush.Item[string]) (int, error) {
+		time.Sleep(100 * time.Millisecond)
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.delivered = append(a.delivered, batch[0].Value)
+		return 1, nil
+	}), flush.QueueOptions{Logger: logr.Discard()})
+	must(t, err)
+	return a
+}
+
+func (a *app) OnShutdown(ctx context.Context) error {
+	a.hooks.Add(1)
+	return a.alerts.OnShutdown(ctx)
+}
+
+// order sends its message at the end of the time that the path gives.
+func (a *app) order(w http.ResponseWriter, req *http.Request) {
+	d, _ := time.ParseDuration(req.PathValue("after"))
+	time.Sleep(d)
+	fmt.Fprint(w, a.alerts.Send(d.String()))
+}
+
+func (a *app) wantDelivered(t *testing.T, want string) {
+	t.Helper()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if got := strings.Join(a.delivered, " "); got != want {
+		t.Errorf("delivered %q, want %q", got, want)
+	}
+}
+
+func TestAMessageFromADrainingRequestArrives(t *testing.T) {
+	alone(t, func(t *testing.T, r *rig) {
+		a := newApp(t)
+		server := webhookserver.NewWithState(r.opts, a)
+		server.HandleFunc("POST /order/{after}", (*app).order)
+		ctx, signal := context.WithTimeout(t.Context(), time.Second)
+		defer signal()
+		later := r.client().postLater("/order/3s")
+		must(t, server.Start(ctx))
+		a.wantDelivered(t, "3s")
+		(<-later).want(t, 200, "<nil>")
+	})
+}
+
+func TestTwoServersLoseNoMessage(t *testing.T) {
+	same := func(a *app) (_, _ flush.AppShutdown) { return a, a }
+	once := func(a *app) (_, _ flush.AppShutdown) { guarded := flush.Once(a); return guarded, guarded }
+	cases := map[string]struct {
+		states       func(*app) (_, _ flush.AppShutdown)
+		shareContext bool
+		hooks        int32
+	}{
+		"state":                   {same, false, 2},
+		"state and context":       {same, true, 2},
+		"state and context, Once": {once, true, 1},
+		"state, Once":             {once, false, 1},
+		"context":                 {func(a *app) (_, _ flush.AppShutdown) { return a, flush.NoState{} }, true, 1},
+		"context, Once":           {func(a *app) (_, _ flush.AppShutdown) { return flush.Once(a), flush.NoState{} }, true, 1},
+	}
+	for name, tc := range cases {
+		t.Run(name, func(t *testing.T) {
+			alone(t, func(t *testing.T, quick *rig) {
+				a, slow := newApp(t), memoryRig(t, http1Plain)
+				first, second := tc.states(a)
+				quick.build(first).handle("/order/{after}", a.order)
+				slow.build(second).handle("/order/{after}", a.order)
+				ctx, cancel := context.WithCancel(context.Background())
+				if quick.startWith(ctx, cancel); tc.shareContext {
+					slow.startWith(ctx, cancel)
+				} else {
+					slow.start()
+				}
+				early, late := quick.client().postLater("/order/1s"), slow.client().postLater("/order/4s")
+				pass(0)
+				quick.signal()
+				pass(2 * time.Second)
+				slow.signal()
+
+				must(t, errors.Join(quick.wait(), slow.wait()))
+				a.wantDelivered(t, "1s 4s")
+				(<-early).want(t, 200, "<nil>")
+				(<-late).want(t, 200, "<nil>")
+				if a.hooks.Load() != tc.hooks {
+					t.Errorf("the hook ran %d times, want %d", a.hooks.Load(), tc.hooks)
+				}
+			})
+		})
+	}
+}
+
+func TestADisabledServer(t *testing.T) {
+	t.Setenv(window.DrainDelayVar, "4")
+	alone(t, func(t *testing.T, r *rig) {
+		stateless := webhookserver.New(webhookserver.Options{Port: -1})
+		must(t, stateless.StartedChecker()(nil))
+		must(t, stateless.Start(context.Background()))
+
+		ran := false
+		r.opts = webhookserver.Options{Port: -1}
+		r.build(flush.ShutdownFunc(func(context.Context) error { ran = true; return nil })).start()
+		pass(time.Minute)
+		r.signal()
+		if r.wantExit(0); !ran {
+			t.Error("the hook did not run")
+		}
+	})
+}
+
+func TestStateWithoutOnShutdownDoesNotCompile(t *testing.T) {
+	// With the test's own flags, the dependencies are in the build cache.
+	build := func(tags string) (string, error) {
+		out, err := exec.CommandContext(t.Context(), "go", "build", raceFlag, "-tags="+tags, "./testdata/state").CombinedOutput()
+		return string(out), err
+	}
+	if out, err := build("with_onshutdown"); err != nil {
+		t.Fatalf("state with OnShutdown does not compile: %v\n%s", err, out)
+	}
+	if out, err := build(""); err == nil || !strings.Contains(out, "missing method OnShutdown") {
+		t.Errorf("got %v, want a complaint about OnShutdown:\n%s", err, out)
+	}
+}

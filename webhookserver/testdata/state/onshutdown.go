@@ -1,0 +1,7 @@
+//go:build with_onshutdown
+
+package state
+
+import "context"
+
+func (*app) OnShutdown(context.Context) error { return nil }
