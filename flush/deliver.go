@@ -79,7 +79,7 @@ func (q *Queue[T]) work(l *lane[T]) {
 	for slices.Contains(q.lanes, l) && len(l.entries)+q.waiting.n > 0 {
 		now := time.Now()
 		switch {
-		case q.halted() || q.hurried && !now.Before(q.giveUpAt()):
+		case q.halted() || q.outOfTime():
 			q.wait(nil, never)
 		case now.Before(q.notBefore):
 			q.wait(nil, q.notBefore)
@@ -130,7 +130,8 @@ func (q *Queue[T]) attempt(l *lane[T], items []Item[T], now time.Time) []Item[T]
 		err = errNoProgress
 	}
 	q.complete(l, n, &q.stats.Delivered)
-	if err != nil && (!q.halted() || verdictOf(err).permanent) {
+	// Our own cancellation must not hide the failure that came before it.
+	if cutOff := q.halted() || q.outOfTime(); err != nil && (!cutOff || verdictOf(err).permanent) {
 		q.handleFailure(l, err, crashed, items[n:offered])
 	}
 	return items[len(items)-len(l.entries):]

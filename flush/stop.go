@@ -34,6 +34,8 @@ type stopping[T any] struct {
 // halted reports whether workers must leave the messages alone.
 func (q *Queue[T]) halted() bool { return q.gaveUp || q.evicting }
 
+func (q *Queue[T]) outOfTime() bool { return q.hurried && !time.Now().Before(q.giveUpAt()) }
+
 func (q *Queue[T]) giveUpAt() time.Time {
 	if q.opts.Store != nil {
 		return q.plan.ParkAt
@@ -95,7 +97,7 @@ func (q *Queue[T]) windDown() {
 	var cause error
 	for cause == nil && (!q.closed || q.stats.Pending > 0) {
 		switch {
-		case !time.Now().Before(q.giveUpAt()):
+		case q.outOfTime():
 			cause = q.plan.Cause
 		case q.stats.Pending > 0 && !q.notBefore.Before(q.giveUpAt()) && !q.inFlight():
 			cause = errWaitTooLong

@@ -1,0 +1,103 @@
+package flush_test
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/lastcall-k8s/lastcall/flush"
+)
+
+var discard = flush.SinkFunc[string](func(_ context.Context, batch []flush.Item[string]) (int, error) { return len(batch), nil })
+
+// timeSenders returns the wall time of one send, with the senders all at work.
+func timeSenders(senders, messages int, send func()) float64 {
+	var wg sync.WaitGroup
+	start := time.Now()
+	for range senders {
+		wg.Go(func() {
+			for range messages / senders {
+				send()
+			}
+		})
+	}
+	wg.Wait()
+	return float64(time.Since(start)) / float64(messages)
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+func mallocs() uint64 {
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return stats.Mallocs
+}
+
+// BenchmarkSend takes turns between a queue and a buffered channel of the same
+// capacity, each with a live consumer. Neither can fill up, so no send is refused
+// or blocked. The allocations include the consumer's.
+func BenchmarkSend(b *testing.B) {
+	const messages = 200_000
+	for _, senders := range []int{1, 8} {
+		b.Run(fmt.Sprint("senders=", senders), func(b *testing.B) {
+			q := newQueue(b, discard, flush.QueueOptions{Capacity: messages})
+			var queued, channelled, ratios, allocs []float64
+			for b.Loop() {
+				before := mallocs()
+				ours := timeSenders(senders, messages, func() { _ = q.Send("message") })
+				equal(b, "Flush", q.Flush(b.Context()), nil)
+				allocs = append(allocs, float64(mallocs()-before)/messages)
+
+				ch := make(chan string, messages)
+				var consumer sync.WaitGroup
+				consumer.Go(func() {
+					for open := true; open; {
+						_, open = <-ch
+					}
+				})
+				theirs := timeSenders(senders, messages, func() { ch <- "message" })
+				close(ch)
+				consumer.Wait()
+				queued, channelled, ratios = append(queued, ours), append(channelled, theirs), append(ratios, ours/theirs)
+			}
+			equal(b, "refused", q.Stats().Refused, 0)
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(median(queued), "ns/send")
+			b.ReportMetric(median(channelled), "ns/chan-send")
+			b.ReportMetric(median(ratios), "send/chan")
+			b.ReportMetric(median(allocs), "allocs/send")
+		})
+	}
+}
+
+// BenchmarkDrain compares the time to deliver two backlogs, to a sink that takes
+// whole batches and to one that takes a message at a time.
+func BenchmarkDrain(b *testing.B) {
+	drain := func(messages, perCall int) float64 {
+		gate := make(chan struct{})
+		q := newQueue(b, flush.SinkFunc[int](func(_ context.Context, batch []flush.Item[int]) (int, error) {
+			<-gate
+			return min(len(batch), perCall), nil
+		}), flush.QueueOptions{Capacity: messages})
+		send(b, q, upTo(messages)...)
+		runtime.GC()
+		start := time.Now()
+		close(gate)
+		equal(b, "OnShutdown", q.OnShutdown(b.Context()), nil)
+		return float64(time.Since(start))
+	}
+	for _, perCall := range []int{1024, 1} {
+		b.Run(fmt.Sprint("perCall=", perCall), func(b *testing.B) {
+			var ratios []float64
+			for b.Loop() {
+				ratios = append(ratios, drain(100_000, perCall)/drain(10_000, perCall))
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(median(ratios), "100k/10k")
+		})
+	}
+}

@@ -1,0 +1,208 @@
+package flush_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/flushtest"
+	"github.com/lastcall-k8s/lastcall/internal/logtest"
+)
+
+func TestRunningQueuePicksUpSoonAndIdlesCheaply(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, sink := newStore(), &flushtest.Sink[int]{}
+		q := newQueue(t, sink, flush.QueueOptions{Store: store.plain()})
+		sleep(time.Minute)
+		equal(t, "a listing every 4 to 5 s", store.count("list") >= 12 && store.count("list") <= 16, true)
+		equal(t, "other calls", store.count("get")+store.count("put")+store.count("delete"), 0)
+
+		park(t, store, upTo(3)...)
+		sleep(5 * time.Second)
+		same(t, sink.Values(), upTo(3))
+		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3, Delivered: 3})
+	})
+}
+
+func TestBacklogLargerThanTheClaimantArrivesInPortions(t *testing.T) {
+	// A stored message takes 67 to 70 bytes here.
+	for opts, portion := range map[flush.QueueOptions]int64{{Capacity: 1}: 1, {Capacity: 10}: 5, {MaxBytes: 1}: 1, {MaxBytes: 1000}: 7} {
+		run(t, fmt.Sprint(opts.Capacity, " messages ", opts.MaxBytes, " bytes"), func(t *testing.T) {
+			store, sink := newStore(), slowSink[int](time.Second)
+			park(t, store, upTo(100)...)
+			opts.Store = store.plain()
+			q := newQueue(t, sink, opts)
+			var most int64
+			for range 101 {
+				sleep(time.Second)
+				most = max(most, q.Stats().Pending)
+			}
+			equal(t, "the most pending, which is half the bound", most, portion)
+			same(t, sink.Values(), upTo(100))
+			equal(t, "blobs left", len(store.content()), 0)
+		})
+	}
+}
+
+func TestCompetingReplicasDeliverEachMessageOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, sink := newStore(), slowSink[int](20*time.Second) // slow enough to need renewals
+		for i := range 10 {
+			park(t, store, 3*i, 3*i+1, 3*i+2)
+		}
+		slow := store.through(func(_ context.Context, _ string, apply func() error) error {
+			time.Sleep(10 * time.Millisecond) // so that all put their copies before any deletes
+			return apply()
+		})
+		for range 4 {
+			newQueue(t, sink, flush.QueueOptions{Store: slow})
+		}
+		sleep(time.Hour)
+		same(t, slices.Sorted(slices.Values(sink.Values())), upTo(30))
+		equal(t, "blobs left", len(store.content()), 0)
+	})
+}
+
+func TestStoppingClaimantGivesBackWhatIsUndone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, first := newStore(), slowSink[int](700*time.Millisecond)
+		park(t, store, upTo(100)...)
+		q := newQueue(t, first, flush.QueueOptions{Store: store.plain(), Capacity: 60})
+		sleep(time.Second)
+		_, err := stop(q)
+		equal(t, "error", err, nil)
+		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 31, Delivered: 12, Parked: 19})
+		same(t, append(first.Values(), pickUp[int](t, store, flush.QueueOptions{}).Values()...), upTo(100))
+	})
+}
+
+func TestStoppingReplicaClaimsNothing(t *testing.T) {
+	for _, handedOver := range []bool{true, false} {
+		run(t, fmt.Sprint("handed over: ", handedOver), func(t *testing.T) {
+			elsewhere, store := newStore(), newStore()
+			park(t, elsewhere, 1)
+			q := newQueue(t, &flushtest.Sink[int]{}, flush.QueueOptions{Store: store.plain()})
+			_, _ = stop(flush.ShutdownFunc(func(ctx context.Context) error {
+				if handedOver {
+					_ = q.OnShutdown(ctx)
+				}
+				for key, blob := range elsewhere.content() {
+					_ = store.plain().Put(ctx, "", key, blob)
+				}
+				time.Sleep(7 * time.Second)
+				return nil
+			}))
+			equal(t, "accepted", q.Stats().Accepted, 0)
+			same(t, slices.Collect(maps.Keys(store.content())), slices.Collect(maps.Keys(elsewhere.content())))
+		})
+	}
+}
+
+func TestClaimantThatDiesAtAnyStepLosesNothing(t *testing.T) {
+	for lastStep := range int64(16) {
+		run(t, fmt.Sprint("after step ", lastStep), func(t *testing.T) {
+			store := newStore()
+			park(t, store, upTo(4)...)
+			var steps atomic.Int64
+			dead := errors.New("dead")
+			step := func(apply func() error) error {
+				if steps.Add(1) > lastStep {
+					return dead
+				}
+				return apply()
+			}
+			first := slowSink[int](4 * time.Second)
+			newQueue(t, flush.SinkFunc[int](func(ctx context.Context, batch []flush.Item[int]) (n int, err error) {
+				err = step(func() error { n, err = first.Deliver(ctx, batch); return err })
+				return n, err
+			}), flush.QueueOptions{Store: store.through(func(_ context.Context, _ string, apply func() error) error { return step(apply) })})
+			sleep(17 * time.Second)
+
+			second := pickUp[int](t, store, flush.QueueOptions{})
+			sleep(40 * time.Second)
+			all := slices.Sorted(slices.Values(append(first.Values(), second.Values()...)))
+			same(t, slices.Compact(all), upTo(4))
+			equal(t, "blobs left", len(store.content()), 0)
+		})
+	}
+}
+
+func TestLostAnswersLoseNothing(t *testing.T) {
+	for lost := range int64(8) {
+		run(t, fmt.Sprint("call ", lost), func(t *testing.T) {
+			store, sink := newStore(), slowSink[int](5*time.Second)
+			park(t, store, upTo(4)...)
+			var calls atomic.Int64
+			newQueue(t, sink, flush.QueueOptions{Store: store.through(func(_ context.Context, op string, apply func() error) error {
+				if err := apply(); op == "list" || calls.Add(1) != lost+1 {
+					return err
+				}
+				return errDown
+			})})
+			sleep(5 * time.Minute)
+			same(t, sink.Values(), upTo(4))
+			equal(t, "blobs left", len(store.content()), 0)
+		})
+	}
+}
+
+func TestWithoutDeletePermissionNothingPilesUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log logtest.Log
+		store, sink := newStore(), &flushtest.Sink[int]{}
+		park(t, store, 1)
+		newQueue(t, sink, flush.QueueOptions{Store: store.failing("delete", errors.New("forbidden")), Logger: log.Logger()})
+		sleep(10*time.Minute - time.Second)
+		equal(t, "delivered", len(sink.Values()), 0)
+		equal(t, "the blob and one copy", len(store.content()), 2)
+		equal(t, "a line a minute", len(log.Errors("forbidden")), 10)
+	})
+}
+
+func TestUnreadableBlobIsLeftReportedAndPassed(t *testing.T) {
+	type order struct{ Text string }
+	edit := func(old, replacement string) func(*testing.T, *memStore) {
+		return func(t *testing.T, store *memStore) {
+			park(t, store, order{"hello"})
+			for key, blob := range store.content() {
+				_ = store.plain().Put(t.Context(), "", key, []byte(strings.Replace(string(blob), old, replacement, 1)))
+			}
+		}
+	}
+	for name, c := range map[string]struct {
+		spoil func(*testing.T, *memStore)
+		cause string
+	}{
+		"cut short":     {edit("]}", ""), "damaged"},
+		"one byte":      {edit("hello", "jello"), "damaged"},
+		"newer":         {edit(`"version":1`, `"version":2`), "format version 2"},
+		"another type":  {func(t *testing.T, s *memStore) { park(t, s, 7) }, "does not decode"},
+		"renamed field": {func(t *testing.T, s *memStore) { park(t, s, struct{ Body string }{"hello"}) }, "does not decode"},
+		"foreign":       {func(t *testing.T, s *memStore) { _ = s.plain().Put(t.Context(), "", "0", []byte("{}")) }, "damaged"},
+	} {
+		run(t, name, func(t *testing.T) {
+			var log logtest.Log
+			store := newStore()
+			c.spoil(t, store)
+			before := store.content()
+			sleep(time.Second)
+			park(t, store, order{"good"})
+
+			sink := pickUp[order](t, store, flush.QueueOptions{Logger: log.Logger()})
+			sleep(time.Hour)
+			same(t, sink.Values(), []order{{"good"}})
+			equal(t, "left as it was", maps.EqualFunc(store.content(), before, slices.Equal), true)
+			equal(t, "lines", len(log.Errors(c.cause)), 1)
+			equal(t, "lines with the message", len(log.Lines("ello")), 0)
+			equal(t, "reads", store.count("get"), 2)
+		})
+	}
+}

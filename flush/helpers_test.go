@@ -1,0 +1,210 @@
+package flush_test
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/flushtest"
+)
+
+const (
+	grace   = 10 * time.Second
+	ceiling = 9 * time.Second
+	parkAt  = 8 * time.Second
+)
+
+var errDown = errors.New("service is down")
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// run is a subtest on a fake clock.
+func run(t *testing.T, name string, f func(*testing.T)) {
+	t.Run(name, func(t *testing.T) { synctest.Test(t, f) })
+}
+
+// newQueue returns a queue that is closed when the test ends.
+func newQueue[T any](t testing.TB, sink flush.Sink[T], opts flush.QueueOptions) *flush.Queue[T] {
+	t.Helper()
+	q, err := flush.NewQueue("alerts", sink, opts)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = q.OnShutdown(t.Context()) }) // that context has ended by now
+	return q
+}
+
+func send[T any](t testing.TB, q *flush.Queue[T], values ...T) {
+	t.Helper()
+	for _, v := range values {
+		if err := q.Send(v); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func upTo(n int) []int {
+	values := make([]int, n)
+	for i := range values {
+		values[i] = i
+	}
+	return values
+}
+
+func slowSink[T any](delay time.Duration) *flushtest.Sink[T] {
+	sink := &flushtest.Sink[T]{}
+	sink.SetDelay(delay)
+	return sink
+}
+
+func failingSink[T any](err error) *flushtest.Sink[T] {
+	sink := &flushtest.Sink[T]{}
+	sink.SetError(err)
+	return sink
+}
+
+// stop shuts state down, and returns how long that took.
+func stop(state flush.AppShutdown) (time.Duration, error) {
+	start := time.Now()
+	err := flushtest.Shutdown(grace, state)
+	return time.Since(start), err
+}
+
+// sleep lets d pass, and everything that is due then happen.
+func sleep(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+func equal[V comparable](t testing.TB, what string, got, want V) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s: got %+v, want %+v", what, got, want)
+	}
+}
+
+func same[V comparable](t testing.TB, got, want []V) {
+	t.Helper()
+	if !slices.Equal(got, want) {
+		t.Errorf("got %d values %v, want %d values %v", len(got), got[:min(len(got), 20)], len(want), want[:min(len(want), 20)])
+	}
+}
+
+func between(t testing.TB, what string, got, low, high time.Duration) {
+	t.Helper()
+	if got < low || got > high {
+		t.Errorf("%s: got %v, want %v to %v", what, got, low, high)
+	}
+}
+
+func mentions(t testing.TB, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Errorf("got error %v, want one with %q", err, part)
+		}
+	}
+}
+
+func abandoned(err error) int {
+	if e, ok := errors.AsType[*flush.AbandonedError](err); ok {
+		return e.Count
+	}
+	return 0
+}
+
+// memStore is a store for one queue.
+type memStore struct {
+	mu    sync.Mutex
+	blobs map[string][]byte
+	calls map[string]int
+}
+
+func newStore() *memStore { return &memStore{blobs: map[string][]byte{}, calls: map[string]int{}} }
+
+// through returns a view of s in which around decides whether and how each
+// operation is applied.
+func (s *memStore) through(around func(context.Context, string, func() error) error) flush.Store {
+	return storeView{s, around}
+}
+
+func (s *memStore) plain() flush.Store {
+	return s.through(func(_ context.Context, _ string, apply func() error) error { return apply() })
+}
+
+func (s *memStore) failing(failingOp string, err error) flush.Store {
+	return s.through(func(_ context.Context, op string, apply func() error) error {
+		if op == failingOp {
+			return err
+		}
+		return apply()
+	})
+}
+
+func (s *memStore) content() map[string][]byte {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.blobs)
+}
+
+func (s *memStore) count(op string) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.calls[op]
+}
+
+type storeView struct {
+	*memStore
+	around func(ctx context.Context, op string, apply func() error) error
+}
+
+func (v storeView) do(ctx context.Context, op, key string, f func()) error {
+	return v.around(ctx, op, func() error {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		v.calls[op]++
+		if _, found := v.blobs[key]; !found && (op == "get" || op == "delete") {
+			return flush.ErrNotFound
+		}
+		f()
+		return nil
+	})
+}
+
+func (v storeView) Put(ctx context.Context, _, key string, blob []byte) error {
+	return v.do(ctx, "put", key, func() { v.blobs[key] = blob })
+}
+
+func (v storeView) List(ctx context.Context, _ string) (keys []string, err error) {
+	err = v.do(ctx, "list", "", func() { keys = slices.Collect(maps.Keys(v.blobs)) })
+	return keys, err
+}
+
+func (v storeView) Get(ctx context.Context, _, key string) (blob []byte, err error) {
+	err = v.do(ctx, "get", key, func() { blob = v.blobs[key] })
+	return blob, err
+}
+
+func (v storeView) Delete(ctx context.Context, _, key string) error {
+	return v.do(ctx, "delete", key, func() { delete(v.blobs, key) })
+}
+
+// park leaves values in the store, as a pod whose sink is down does.
+func park[T any](t testing.TB, store *memStore, values ...T) {
+	t.Helper()
+	view := store.failing("list", errors.New("not looking"))
+	q := newQueue(t, failingSink[T](flush.RetryAfter(errDown, time.Hour)), flush.QueueOptions{Store: view, Capacity: len(values)})
+	send(t, q, values...)
+	if _, err := stop(q); err != nil || q.Stats().Parked != int64(len(values)) {
+		t.Fatalf("parking: %v, %+v", err, q.Stats())
+	}
+}

@@ -1,0 +1,161 @@
+package flush_test
+
+import (
+	"context"
+	"errors"
+	"math"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/flushtest"
+	"github.com/lastcall-k8s/lastcall/internal/logtest"
+)
+
+func hangingStore() flush.Store {
+	return newStore().through(func(ctx context.Context, _ string, _ func() error) error {
+		<-ctx.Done()
+		return ctx.Err()
+	})
+}
+
+// pickUp starts the next pod's queue, and returns what it has delivered soon after.
+func pickUp[T any](t *testing.T, store *memStore, opts flush.QueueOptions) *flushtest.Sink[T] {
+	sink := &flushtest.Sink[T]{}
+	opts.Store = store.plain()
+	newQueue(t, sink, opts)
+	synctest.Wait()
+	return sink
+}
+
+func TestNextQueueGetsTheBacklogWithIDsAndTimes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log logtest.Log
+		store, down := newStore(), failFirst(math.MaxInt, errDown)
+		q := newQueue(t, down, flush.QueueOptions{Store: store.plain(), Logger: log.Logger()})
+		send(t, q, upTo(100)...)
+		sleep(time.Second)
+		took, err := stop(q)
+		equal(t, "error", err, nil)
+		equal(t, "took", took, parkAt)
+		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 100, Parked: 100})
+		equal(t, "errors logged", len(log.Errors()), 0)
+
+		sink := pickUp[int](t, store, flush.QueueOptions{})
+		same(t, sink.Values(), upTo(100))
+		equal(t, "ID", sink.Items()[0].ID, down.offered[0].ID)
+		equal(t, "time", sink.Items()[0].Time.Equal(down.offered[0].Time), true)
+		equal(t, "blobs left", len(store.content()), 0)
+	})
+}
+
+func TestParksWhileTheDrainHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore()
+		q := newQueue(t, slowSink[int](time.Hour), flush.QueueOptions{Store: store.plain()})
+		send(t, q, 0)
+		_, err := stop(flush.ShutdownFunc(func(ctx context.Context) error {
+			_ = q.OnShutdown(ctx)
+			time.Sleep(parkAt + 500*time.Millisecond)
+			equal(t, "parked by now", q.Stats().Parked, 1)
+			send(t, q, 1)
+			<-ctx.Done()
+			return nil
+		}))
+		equal(t, "overran", errors.Is(err, flush.ErrCeilingExceeded), true)
+		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Parked: 2})
+		same(t, pickUp[int](t, store, flush.QueueOptions{}).Values(), upTo(2))
+	})
+}
+
+func TestWhatTheStoreDoesNotConfirmIsAbandoned(t *testing.T) {
+	for cause, newStore := range map[string]func() flush.Store{
+		"no permission":     func() flush.Store { return newStore().failing("put", errors.New("no permission")) },
+		"deadline exceeded": hangingStore,
+		"panic: boom": func() flush.Store {
+			return newStore().through(func(context.Context, string, func() error) error { panic("boom") })
+		},
+		"did not return": func() flush.Store {
+			return newStore().through(func(context.Context, string, func() error) error { time.Sleep(time.Hour); return nil })
+		},
+	} {
+		run(t, cause, func(t *testing.T) {
+			var log logtest.Log
+			q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: newStore(), Logger: log.Logger()})
+			send(t, q, 1, 2)
+			took, err := stop(q)
+			between(t, "took", took, parkAt, ceiling-time.Millisecond)
+			mentions(t, err, "2 message(s) abandoned", cause, errDown.Error())
+			equal(t, "lines", len(log.Errors("2 message(s) abandoned", cause)), 1)
+			equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Abandoned: 2})
+			sleep(2 * time.Hour)
+		})
+	}
+}
+
+func TestParkingRetriesAPassingError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var puts atomic.Int64
+		store := newStore().through(func(_ context.Context, op string, apply func() error) error {
+			if op == "put" && puts.Add(1) < 3 {
+				return errDown
+			}
+			return apply()
+		})
+		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: store})
+		send(t, q, 1)
+		_, err := stop(q)
+		equal(t, "error", err, nil)
+	})
+}
+
+func TestUnreachableStoreDoesNotDelayACleanStop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log logtest.Log
+		q := newQueue(t, &flushtest.Sink[int]{}, flush.QueueOptions{Store: hangingStore(), Logger: log.Logger()})
+		send(t, q, 1)
+		sleep(time.Second)
+		took, err := stop(q)
+		equal(t, "error", err, nil)
+		equal(t, "took", took, 0)
+		sleep(time.Minute)
+		equal(t, "errors logged", len(log.Errors()), 0)
+	})
+}
+
+func TestParkingLimits(t *testing.T) {
+	run(t, "a large backlog is split, in order", func(t *testing.T) {
+		store := newStore()
+		var values []string
+		for i := range 12 {
+			values = append(values, strings.Repeat(string(rune('a'+i)), 200<<10))
+		}
+		values = append(values, strings.Repeat("<", 899<<10))
+		park(t, store, values...)
+		for _, blob := range store.content() {
+			equal(t, "the blob fits a Secret", len(blob) <= 1_000_000, true)
+		}
+		got := pickUp[string](t, store, flush.QueueOptions{}).Values()
+		equal(t, "all, in order", strings.Join(got, ",") == strings.Join(values, ","), true)
+	})
+	run(t, "one bad message does not take the rest", func(t *testing.T) {
+		q := newQueue(t, failingSink[any](errDown), flush.QueueOptions{Store: newStore().plain()})
+		send[any](t, q, "a", strings.Repeat("x", 901<<10), math.NaN(), "b")
+		_, err := stop(q)
+		mentions(t, err, "900 KiB", "NaN")
+		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 4, Parked: 2, Abandoned: 2})
+	})
+	run(t, "the total is bounded", func(t *testing.T) {
+		q := newQueue(t, failingSink[string](errDown), flush.QueueOptions{Store: newStore().failing("put", nil)})
+		large := strings.Repeat("x", 800<<10)
+		for range 90 {
+			send(t, q, large)
+		}
+		_, err := stop(q)
+		mentions(t, err, "64 MiB")
+		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 90, Parked: 81, Abandoned: 9})
+	})
+}

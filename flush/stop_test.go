@@ -1,0 +1,200 @@
+package flush_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/flushtest"
+	"github.com/lastcall-k8s/lastcall/internal/logtest"
+)
+
+func TestSignalAndWaits(t *testing.T) {
+	run(t, "our own backoff is cut short", func(t *testing.T) {
+		sink := failingSink[int](errDown)
+		q := newQueue(t, sink, flush.QueueOptions{})
+		send(t, q, 1)
+		sleep(time.Hour)
+		sink.SetError(nil)
+		took, err := stop(q)
+		equal(t, "error", err, nil)
+		equal(t, "took", took, 0)
+	})
+	run(t, "the service's wait is not", func(t *testing.T) {
+		q := newQueue(t, failFirst(1, flush.RetryAfter(errDown, 6*time.Second)), flush.QueueOptions{})
+		send(t, q, 1)
+		sleep(time.Second)
+		took, err := stop(q)
+		equal(t, "error", err, nil)
+		equal(t, "took", took, 5*time.Second)
+	})
+	run(t, "nor is a send in flight", func(t *testing.T) {
+		q := newQueue(t, slowSink[int](6*time.Second), flush.QueueOptions{})
+		send(t, q, 1)
+		sleep(time.Second)
+		took, err := stop(q)
+		equal(t, "error", err, nil)
+		equal(t, "took", took, 5*time.Second)
+	})
+	for name, cause := range map[string]error{
+		"a wait that cannot fit is not sat out": flush.RetryAfter(errDown, time.Minute),
+		"nor is a bad destination":              flush.BadDestination(errDown),
+	} {
+		run(t, name, func(t *testing.T) {
+			q := newQueue(t, failingSink[int](cause), flush.QueueOptions{})
+			send(t, q, 1, 2)
+			sleep(time.Second)
+			took, err := stop(q)
+			equal(t, "took", took, 0)
+			equal(t, "abandoned", abandoned(err), 2)
+			equal(t, "blames the ceiling", errors.Is(err, flush.ErrCeilingExceeded), false)
+			mentions(t, err, errDown.Error())
+		})
+	}
+}
+
+func TestAbandonsAtTheCeilingWhateverTheSinkDoes(t *testing.T) {
+	for _, name := range []string{"hangs", "deaf", "no progress", "-1 and error"} {
+		run(t, name, func(t *testing.T) {
+			var log logtest.Log
+			q := newQueue(t, flush.SinkFunc[int](func(ctx context.Context, batch []flush.Item[int]) (int, error) {
+				return misbehaviours[name](ctx, len(batch))
+			}), flush.QueueOptions{Logger: log.Logger()})
+			send(t, q, 1, 2, 3)
+			synctest.Wait()
+			took, err := stop(q)
+			between(t, "took", took, ceiling, ceiling+20*time.Millisecond)
+			equal(t, "abandoned", abandoned(err), 3)
+			equal(t, "blames the ceiling", errors.Is(err, flush.ErrCeilingExceeded), true)
+			equal(t, "lines", len(log.Errors("3 message(s) abandoned", "alerts")), 1)
+			sleep(2 * time.Hour)
+			equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3, Abandoned: 3})
+		})
+	}
+}
+
+func TestAbandoningGivesTheSinksLastRealError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sink := failingSink[int](errDown)
+		sink.SetDelay(5 * time.Second) // the ceiling cancels the second call
+		q := newQueue(t, sink, flush.QueueOptions{})
+		_, err := stop(flush.ShutdownFunc(func(ctx context.Context) error {
+			return errors.Join(q.OnShutdown(ctx), q.Send(1))
+		}))
+		mentions(t, err, errDown.Error())
+	})
+}
+
+func TestProgressAtTheCeilingIsCounted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(t, flush.SinkFunc[int](func(ctx context.Context, _ []flush.Item[int]) (int, error) {
+			<-ctx.Done()
+			return 1, ctx.Err()
+		}), flush.QueueOptions{})
+		send(t, q, 1, 2, 3)
+		_, _ = stop(q)
+		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3, Delivered: 1, Abandoned: 2})
+	})
+}
+
+func TestQueueStaysOpenForTheHookThatHandedItOver(t *testing.T) {
+	flushtest.Check(t, grace, func(t *testing.T) flush.AppShutdown {
+		q := newQueue(t, slowSink[string](time.Second), flush.QueueOptions{})
+		return flush.ShutdownFunc(func(ctx context.Context) error {
+			err := q.OnShutdown(ctx)
+			select {
+			case <-time.After(3 * time.Second):
+			case <-ctx.Done():
+			}
+			return errors.Join(err, q.Send("goodbye"))
+		})
+	})
+}
+
+func TestOnShutdownOutsideAWindow(t *testing.T) {
+	run(t, "delivers the rest and closes", func(t *testing.T) {
+		q := newQueue(t, slowSink[int](time.Second), flush.QueueOptions{})
+		send(t, q, upTo(60)...)
+		equal(t, "error", q.OnShutdown(context.Background()), nil)
+		equal(t, "again", q.OnShutdown(context.Background()), nil)
+		equal(t, "Send", q.Send(1), flush.ErrClosed)
+		equal(t, "delivered", q.Stats().Delivered, 60)
+	})
+	run(t, "abandons when cancelled", func(t *testing.T) {
+		q := newQueue(t, slowSink[int](time.Second), flush.QueueOptions{})
+		send(t, q, upTo(5)...)
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(2500*time.Millisecond, cancel)
+		equal(t, "abandoned", abandoned(q.OnShutdown(ctx)), 3)
+	})
+	run(t, "parks before the deadline", func(t *testing.T) {
+		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: newStore().plain()})
+		send(t, q, 1)
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		equal(t, "error", q.OnShutdown(ctx), nil)
+		equal(t, "context", ctx.Err(), nil)
+		equal(t, "parked", q.Stats().Parked, 1)
+	})
+}
+
+func TestQueueStartedAloneHasItsOwnCeiling(t *testing.T) {
+	t.Setenv("LASTCALL_GRACE_PERIOD", "4\n")
+	synctest.Test(t, func(t *testing.T) {
+		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{})
+		send(t, q, 1)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		start := time.Now()
+		equal(t, "abandoned", abandoned(q.Start(ctx)), 1)
+		equal(t, "took", time.Since(start), time.Minute+3*time.Second)
+		equal(t, "needs the lease", q.NeedLeaderElection(), false)
+	})
+}
+
+func TestForgottenQueue(t *testing.T) {
+	run(t, "is reported and stays open", func(t *testing.T) {
+		var log logtest.Log
+		sink := failingSink[int](errDown)
+		q := newQueue(t, sink, flush.QueueOptions{Logger: log.Logger()})
+		send(t, q, 1, 2)
+		took, err := stop(flush.NoState{})
+		equal(t, "error", err, nil)
+		equal(t, "took", took, 0)
+		equal(t, "lines", len(log.Errors("2 message(s) abandoned", "alerts", "mgr.Add")), 1)
+
+		sink.SetError(nil)
+		send(t, q, 3)
+		equal(t, "Flush", q.Flush(t.Context()), nil)
+		same(t, sink.Values(), []int{1, 2, 3})
+	})
+	run(t, "is parked, and picked up again if the program lives on", func(t *testing.T) {
+		sink := failingSink[int](errDown)
+		q := newQueue(t, sink, flush.QueueOptions{Store: newStore().plain()})
+		send(t, q, 1, 2)
+		_, _ = stop(flush.NoState{})
+		sleep(4 * time.Second)
+		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Parked: 2})
+
+		sink.SetError(nil)
+		sleep(10 * time.Second)
+		same(t, sink.Values(), []int{1, 2})
+	})
+	run(t, "is parked before the ceiling when a hook hangs", func(t *testing.T) {
+		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: newStore().plain()})
+		send(t, q, 1, 2)
+		_, _ = stop(flush.ShutdownFunc(func(ctx context.Context) error { <-ctx.Done(); return nil }))
+		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Parked: 2})
+	})
+	run(t, "costs at most a second", func(t *testing.T) {
+		var log logtest.Log
+		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: hangingStore(), Logger: log.Logger()})
+		send(t, q, 1, 2)
+		took, _ := stop(flush.NoState{})
+		equal(t, "took", took, time.Second)
+		equal(t, "lines", len(log.Errors("2 message(s) abandoned", "parking failed")), 1)
+	})
+}
