@@ -74,27 +74,34 @@ func BenchmarkSend(b *testing.B) {
 	}
 }
 
-// BenchmarkDrain compares the time to deliver two backlogs, to a sink that takes
-// whole batches and to one that takes a message at a time.
+// BenchmarkDrain compares the time to deliver a backlog of 100,000 with the mean
+// of ten backlogs of 10,000, so that the collector has the same work on each
+// side. One sink takes whole batches, the other a message at a time.
 func BenchmarkDrain(b *testing.B) {
-	drain := func(messages, perCall int) float64 {
-		gate := make(chan struct{})
-		q := newQueue(b, flush.SinkFunc[int](func(_ context.Context, batch []flush.Item[int]) (int, error) {
-			<-gate
-			return min(len(batch), perCall), nil
-		}), flush.QueueOptions{Capacity: messages})
-		send(b, q, upTo(messages)...)
+	drain := func(backlogs, messages, perCall int) float64 {
+		gates := make([]chan struct{}, backlogs)
+		queues := make([]*flush.Queue[int], backlogs)
+		for i := range backlogs {
+			gates[i] = make(chan struct{})
+			queues[i] = newQueue(b, flush.SinkFunc[int](func(_ context.Context, batch []flush.Item[int]) (int, error) {
+				<-gates[i]
+				return min(len(batch), perCall), nil
+			}), flush.QueueOptions{Capacity: messages})
+			send(b, queues[i], upTo(messages)...)
+		}
 		runtime.GC()
 		start := time.Now()
-		close(gate)
-		equal(b, "OnShutdown", q.OnShutdown(b.Context()), nil)
-		return float64(time.Since(start))
+		for i, q := range queues {
+			close(gates[i])
+			equal(b, "OnShutdown", q.OnShutdown(b.Context()), nil)
+		}
+		return float64(time.Since(start)) / float64(backlogs)
 	}
 	for _, perCall := range []int{1024, 1} {
 		b.Run(fmt.Sprint("perCall=", perCall), func(b *testing.B) {
 			var ratios []float64
 			for b.Loop() {
-				ratios = append(ratios, drain(100_000, perCall)/drain(10_000, perCall))
+				ratios = append(ratios, drain(1, 100_000, perCall)/drain(10, 10_000, perCall))
 			}
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(median(ratios), "100k/10k")

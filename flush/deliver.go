@@ -96,7 +96,8 @@ func (q *Queue[T]) work(l *lane[T]) {
 // attempt tops up the lane's batch, offers it once, and returns what is left.
 func (q *Queue[T]) attempt(l *lane[T], items []Item[T], now time.Time) []Item[T] {
 	share := min((len(l.entries)+q.waiting.n+q.opts.Workers-1)/q.opts.Workers, maxBatch)
-	l.entries = q.waiting.take(l.entries, max(share-len(l.entries), 0))
+	more := max(share-len(l.entries), 0)
+	l.entries = q.waiting.take(slices.Grow(l.entries, more), more)
 	fresh, wall, offered := l.entries[len(items):], q.wall, len(l.entries)
 	if l.suspects > 0 {
 		offered = 1

@@ -66,7 +66,7 @@ type Queue[T any] struct {
 	retries int64
 	bytes   int
 	wall    time.Time // the epoch, by the wall clock as it is set now
-	waiting ring[entry[T]]
+	waiting fifo[entry[T]]
 	closed  bool
 
 	delivery[T]
