@@ -79,7 +79,7 @@ func addQueue[T any](s *Set, mgr ctrl.Manager, name string, sink flush.Sink[T], 
 func (s *Set) Report(i incident.Incident) {
 	s.log.Info("Container did not stop cleanly", "reason", i.Reason, "namespace", i.Namespace,
 		"workload", i.Workload.Kind+"/"+i.Workload.Name, "pod", i.Pod, "container", i.Container,
-		"gracePeriod", time.Duration(i.GracePeriodSeconds)*time.Second, "text", i.Text)
+		"gracePeriod", (time.Duration(i.GracePeriodSeconds) * time.Second).String(), "text", i.Text)
 	reportsTotal.WithLabelValues(i.Namespace, string(i.Reason)).Inc()
 
 	workload := &corev1.ObjectReference{

@@ -88,11 +88,14 @@ func Of(s Stop) (Incident, bool) {
 	if reason == "" {
 		return Incident{}, false
 	}
+	workload := Workload{
+		APIVersion: plain(s.Workload.APIVersion, maxObjectName), Kind: plain(s.Workload.Kind, maxName),
+		Name: plain(s.Workload.Name, maxObjectName), UID: types.UID(plain(string(s.Workload.UID), maxName)),
+	}
 	text := fmt.Sprintf("%s %s/%s: container %s of pod %s %s",
-		plain(s.Workload.Kind, maxName), s.Pod.Namespace, plain(s.Workload.Name, maxObjectName),
-		s.Container, s.Pod.Name, s.explain(reason, report))
+		workload.Kind, s.Pod.Namespace, workload.Name, s.Container, s.Pod.Name, s.explain(reason, report))
 	return Incident{
-		Reason: reason, Namespace: s.Pod.Namespace, Workload: s.Workload,
+		Reason: reason, Namespace: s.Pod.Namespace, Workload: workload,
 		Pod: s.Pod.Name, PodUID: s.Pod.UID, Container: s.Container,
 		GracePeriodSeconds: int64(s.Grace / time.Second),
 		Text:               strings.Join(append([]string{text}, details(report)...), " "),

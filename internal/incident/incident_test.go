@@ -104,6 +104,9 @@ func TestForeignTextStaysOneBoundedLine(t *testing.T) {
 		s := stop(137, "Error", 0, string(message))
 		s.Workload = Workload{Kind: name.Draw(t, "kind"), Name: strings.Repeat(name.Draw(t, "owner"), 100)}
 		got, _ := Of(s)
+		if utf8.RuneCountInString(got.Workload.Name) > maxObjectName {
+			t.Fatalf("the workload is %q", got.Workload.Name)
+		}
 		if n := utf8.RuneCountInString(got.Text); n == 0 || n > 1500 || !utf8.ValidString(got.Text) ||
 			strings.ContainsFunc(got.Text, func(r rune) bool { return !unicode.IsPrint(r) }) {
 			t.Fatalf("%d characters: %q", n, got.Text)

@@ -1,0 +1,259 @@
+package main
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	admissionv1 "k8s.io/api/admission/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	certutil "k8s.io/client-go/util/cert"
+
+	"github.com/lastcall-k8s/lastcall/internal/botapi"
+)
+
+func TestReportsReachEveryDestination(t *testing.T) {
+	k, unwatched := newKubelet(t), newKubelet(t)
+	labels := map[string]string{"app": "checkout"}
+	replicaSet, err := k.api.AppsV1().ReplicaSets(k.namespace).Create(t.Context(), &appsv1.ReplicaSet{
+		ObjectMeta: metav1.ObjectMeta{Name: "checkout-abc", OwnerReferences: []metav1.OwnerReference{
+			{APIVersion: "apps/v1", Kind: "Deployment", Name: "checkout", UID: "checkout-uid", Controller: new(true)},
+		}},
+		Spec: appsv1.ReplicaSetSpec{Selector: &metav1.LabelSelector{MatchLabels: labels}, Template: corev1.PodTemplateSpec{
+			ObjectMeta: metav1.ObjectMeta{Labels: labels},
+			Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "app"}}},
+		}},
+	}, metav1.CreateOptions{})
+	must(t, err)
+	owner := *metav1.NewControllerRef(replicaSet, appsv1.SchemeGroupVersion.WithKind("ReplicaSet"))
+
+	bot, slack, events := &botapi.Server{}, newReceiver(t), newReceiver(t)
+	botServer := httptest.NewServer(bot)
+	defer botServer.Close()
+	o := start(t, []string{"SLACK_WEBHOOK_URL=" + slack.url, "HTTP_SINK_URL=" + events.url, "HTTP_SINK_AUTHORIZATION=Bearer hunter2\n"},
+		"--telegram-token-file", write(t, t.TempDir(), "token", botapi.Token+"\n"), "--telegram-chat-id=-100",
+		"--telegram-base-url", botServer.URL, "--namespaces", "default, "+k.namespace)
+
+	unwatched.live("elsewhere", sigkill)
+	k.live("clean", corev1.ContainerStateTerminated{Reason: "Completed", Message: `{"lastcall":1,"outcome":"finished"}`}, owner)
+	k.live("oom", corev1.ContainerStateTerminated{ExitCode: 137, Reason: "OOMKilled"}, owner)
+	k.live("killed", sigkill, owner)
+	k.live("overran", corev1.ContainerStateTerminated{ExitCode: 1, Reason: "Error",
+		Message: `{"lastcall":1,"outcome":"overran","participants":[{"name":"<!channel>\n@everyone %d","outcome":"overran"}]}`}, owner)
+	metric := fmt.Sprintf(`lastcall_watchdog_reports_total{namespace=%q,reason="ShutdownOverran"} 1`, k.namespace)
+	eventually(t, metric, func() bool { return strings.Contains(get("http://"+o.metrics+"/metrics"), metric) })
+	o.stop()
+
+	want := []string{
+		"Deployment " + k.namespace + "/checkout: container app of pod killed was killed at the end of its grace period of 7s. " +
+			"Make it exit on SIGTERM, or raise terminationGracePeriodSeconds.",
+		"Deployment " + k.namespace + "/checkout: container app of pod overran overran the shutdown ceiling set by its grace period of 7s. " +
+			`Make what overran finish sooner, or raise terminationGracePeriodSeconds. Overran: "<!channel>?@everyone %d".`,
+	}
+	got := map[string][]string{"Telegram": bot.Lines()}
+	for _, m := range bot.Messages() {
+		got["Telegram"] = append(got["Telegram"], m.Live...) // there should be none
+	}
+	for _, p := range slack.received() {
+		if strings.Contains(p.Text, "<") {
+			t.Errorf("Slack got markup: %s", p.Text)
+		}
+		text := strings.NewReplacer("&lt;", "<", "&gt;", ">").Replace(p.Text)
+		got["Slack"] = append(got["Slack"], strings.FieldsFunc(text, func(r rune) bool { return r == '\n' })...)
+	}
+	for _, p := range events.received() {
+		if p.authorization == "Bearer hunter2" && p.Data.GracePeriodSeconds == 7 && p.Data.Workload.Name == "checkout" {
+			got["HTTP"] = append(got["HTTP"], p.Data.Text)
+		}
+	}
+	list, err := k.api.EventsV1().Events(k.namespace).List(t.Context(), metav1.ListOptions{FieldSelector: "regarding.uid=checkout-uid,type=Warning"})
+	must(t, err)
+	for _, event := range list.Items {
+		got["Events"] = append(got["Events"], event.Note)
+	}
+	for _, destination := range []string{"Telegram", "Slack", "HTTP", "Events"} {
+		if slices.Sort(got[destination]); !slices.Equal(got[destination], want) {
+			t.Errorf("%s got %q, want %q", destination, got[destination], want)
+		}
+	}
+	if log := o.log(); strings.Count(log, reported) != 2 || strings.Contains(log, "hunter2") || strings.Contains(log, botapi.Token) {
+		t.Error("want two reports in the log, and no secret")
+	}
+}
+
+// The old leader is still draining, with a live cache, when the next kill comes.
+func TestTwoReplicasReportOnceAndShareACertificate(t *testing.T) {
+	k, events := newKubelet(t), newReceiver(t)
+	const configuration = "lastcall-validating-webhook-configuration"
+	env := []string{"HTTP_SINK_URL=" + events.url, "WEBHOOK_CERT_SECRET=lastcall-webhook-server-cert", "WEBHOOK_CONFIGURATION=" + configuration}
+	leader := start(t, env, "--leader-elect", "--namespaces", k.namespace, "--drain-delay=50s")
+	leader.awaitLog(watching)
+	standby := start(t, env, "--leader-elect", "--namespaces", k.namespace)
+
+	apply(t) // must not undo the certificate
+	config, err := k.api.AdmissionregistrationV1().ValidatingWebhookConfigurations().Get(t.Context(), configuration, metav1.GetOptions{})
+	must(t, err)
+	for _, hook := range config.Webhooks {
+		service := hook.ClientConfig.Service
+		for _, o := range []*operator{leader, standby} {
+			if got := o.review(hook.ClientConfig.CABundle, service.Name+"."+service.Namespace+".svc", *service.Path, k.namespace, admissionv1.Create); len(got) != 1 {
+				t.Errorf("%s warned %q", hook.Name, got)
+			}
+		}
+	}
+
+	k.create("before")
+	k.terminate("before", sigkill)
+	eventually(t, "the first report", func() bool { return len(events.pods()) > 0 })
+	leader.signal()
+	standby.awaitLog(watching)
+	k.delete("before", 0)
+	k.live("after", sigkill)
+	standby.awaitLog(`"pod":"after"`)
+	standby.stop()
+	if got := events.pods(); !slices.Equal(got, []string{"after", "before"}) || strings.Count(leader.log(), reported) != 1 {
+		t.Errorf("reported %q", got)
+	}
+	if get("http://"+leader.probes+"/healthz") != "ok" {
+		t.Error("the old leader left too early to prove anything")
+	}
+}
+
+// review sends the webhook a workload that sleeps through its grace period, and
+// returns the warnings.
+func (o *operator) review(caBundle []byte, host, path, namespace string, operation admissionv1.Operation) []string {
+	o.tb.Helper()
+	workload := runtime.RawExtension{Raw: fmt.Appendf(nil, `{"metadata":{"namespace":%q},"spec":{"template":{"spec":{
+		"terminationGracePeriodSeconds":5,"containers":[{"name":"app","lifecycle":{"preStop":{"sleep":{"seconds":4}}}}]}}}}`, namespace)}
+	review := admissionv1.AdmissionReview{Request: &admissionv1.AdmissionRequest{UID: "1", Operation: operation, Object: workload, OldObject: workload}}
+	body, err := json.Marshal(review)
+	must(o.tb, err)
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(caBundle)
+	client := http.Client{Transport: &http.Transport{
+		TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: host}, DisableKeepAlives: true, ForceAttemptHTTP2: true,
+	}}
+	resp, err := client.Post("https://"+o.admit+path, "application/json", bytes.NewReader(body))
+	must(o.tb, err)
+	defer resp.Body.Close()
+	must(o.tb, json.NewDecoder(resp.Body).Decode(&review))
+	if !review.Response.Allowed || resp.ProtoMajor != 1 {
+		o.tb.Fatalf("%s answered over %s: %+v", path, resp.Proto, review.Response)
+	}
+	return review.Response.Warnings
+}
+
+func TestKubebuildersCertificateAndMetricsFlags(t *testing.T) {
+	k, dir := newKubelet(t), t.TempDir()
+	cert, key, err := certutil.GenerateSelfSignedCertKey("localhost", nil, nil)
+	must(t, err)
+	write(t, dir, "tls.crt", string(cert))
+	write(t, dir, "tls.key", string(key))
+	o := start(t, []string{"WATCH_NAMESPACES=" + k.namespace}, "--webhook-cert-path", dir, "--metrics-secure", "--metrics-cert-path", dir)
+
+	if got := get("http://" + o.probes + "/readyz/webhook"); got != "ok" {
+		t.Errorf("readiness does not check the webhook's listener: %s", got)
+	}
+	for namespace, want := range map[string]int{k.namespace: 1, "unwatched": 0} {
+		if got := o.review(cert, "localhost", "/validate-apps-v1-deployment", namespace, admissionv1.Update); len(got) != want {
+			t.Errorf("in %s: warned %q", namespace, got)
+		}
+	}
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(cert)
+	client := http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "localhost"}, DisableKeepAlives: true}}
+	resp, err := client.Get("https://" + o.metrics + "/metrics")
+	must(t, err)
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusUnauthorized {
+		t.Errorf("metrics without a token: %s", resp.Status)
+	}
+	o.stop()
+}
+
+func TestUndeliveredReportsPassToTheNextProcess(t *testing.T) {
+	for name, store := range map[string]string{"Secrets": "--store-namespace=" + ownNamespace, "folder": "--store-dir=" + t.TempDir()} {
+		t.Run(name, func(t *testing.T) {
+			k, events := newKubelet(t), newReceiver(t)
+			env := []string{"HTTP_SINK_URL=" + events.url}
+			events.down.Store(true)
+			first := start(t, env, store, "--namespaces", k.namespace)
+			k.live("killed", sigkill)
+			first.awaitLog(reported)
+			first.stop()
+
+			events.down.Store(false)
+			second := start(t, env, store, "--namespaces", k.namespace)
+			eventually(t, "the parked report", func() bool { return len(events.pods()) > 0 })
+			second.stop()
+			if got := events.pods(); !slices.Equal(got, []string{"killed"}) {
+				t.Errorf("reported %q", got)
+			}
+		})
+	}
+}
+
+func TestARoleBindingIsEnoughForOneNamespace(t *testing.T) {
+	k := newKubelet(t)
+	kubectl(t, "--kubeconfig", kubeconfig(t, "admin", "system:masters"), "--namespace", k.namespace,
+		"create", "rolebinding", "watchdog", "--clusterrole=lastcall-manager-role", "--user=tenant")
+	o := start(t, nil, "--kubeconfig", kubeconfig(t, "tenant"), "--namespaces", k.namespace)
+	k.live("killed", sigkill)
+	o.awaitLog(reported)
+	o.stop()
+}
+
+func TestCommandLine(t *testing.T) {
+	for _, tc := range []struct {
+		args, env, says string
+		exit            int
+	}{
+		{args: "--version", says: "lastcall "},
+		{args: "--help", env: "TELEGRAM_BOT_TOKEN=hunter2", says: "-drain-delay"},
+		{args: "--leader-elect false", says: "are not flags", exit: 1},
+		{args: "--namespaces a,b/c", says: "--namespaces", exit: 1},
+		{args: "--webhook-cert-secret cert", says: "--webhook-configuration", exit: 1},
+		{env: "ENABLE_WEBHOOKS=maybe", says: "ENABLE_WEBHOOKS", exit: 1},
+	} {
+		cmd := exec.CommandContext(t.Context(), os.Args[0], strings.Fields(tc.args)...)
+		cmd.Env = []string{runMain + "=1", "GORACE=atexit_sleep_ms=0", "KUBECONFIG=" + os.DevNull, tc.env}
+		out, _ := cmd.CombinedOutput()
+		if cmd.ProcessState.ExitCode() != tc.exit || !bytes.Contains(out, []byte(tc.says)) || bytes.Contains(out, []byte("hunter2")) {
+			t.Errorf("%s %s: %v, want exit %d and %q:\n%s", tc.env, tc.args, cmd.ProcessState, tc.exit, tc.says, out)
+		}
+	}
+}
+
+func TestEnableWebhooksFalseBeatsACertificate(t *testing.T) {
+	t.Setenv("ENABLE_WEBHOOKS", " False\n")
+	opts := options{certSecret: "cert", configuration: "webhooks"}
+	must(t, opts.complete(nil))
+	if opts.webhooks || opts.certKeeper != nil {
+		t.Error("the webhook is on")
+	}
+}
+
+func TestEveryFlagIsDocumented(t *testing.T) {
+	doc, err := os.ReadFile("../../docs/watchdog.md")
+	must(t, err)
+	fs := flag.NewFlagSet("", flag.ContinueOnError)
+	new(options).bindFlags(fs)
+	fs.VisitAll(func(f *flag.Flag) {
+		if !strings.HasPrefix(f.Name, "zap-") && !bytes.Contains(doc, []byte("`--"+f.Name+"`")) {
+			t.Errorf("--%s is not in docs/watchdog.md", f.Name)
+		}
+	})
+}
