@@ -89,7 +89,7 @@ func New(cfg *rest.Config, opts Options) (*Store, error) {
 // Put creates the blob's Secret.
 func (s *Store) Put(ctx context.Context, queue, key string, blob []byte) error {
 	err := s.create(ctx, queue, key, blob, s.core.Post())
-	if apierrors.IsAlreadyExists(err) {
+	if says(err, metav1.StatusReasonAlreadyExists, "secrets") {
 		return nil
 	}
 	return s.explain("create", err)
@@ -167,7 +167,7 @@ func (s *Store) checkNamespace(ctx context.Context, queue string) error {
 		return nil
 	}
 	err := s.create(ctx, queue, "probe", nil, s.core.Post().Param("dryRun", metav1.DryRunAll))
-	if notFound(err, "namespaces") {
+	if says(err, metav1.StatusReasonNotFound, "namespaces") {
 		return err
 	}
 	s.namespaceSeen.Store(true)
@@ -186,16 +186,16 @@ func (s *Store) explain(verb string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case notFound(err, "secrets"):
+	case says(err, metav1.StatusReasonNotFound, "secrets"):
 		err = flush.ErrNotFound
 	}
 	return fmt.Errorf("secretstore: cannot %s Secrets in namespace %q: %w", verb, s.namespace, err)
 }
 
-// notFound reports whether the API server itself, and not a proxy with a 404 of
-// its own, said that an object of the resource does not exist.
-func notFound(err error, resource string) bool {
+// says reports whether the API server itself gave this reason about an object of
+// the resource. client-go makes the same reasons up from a proxy's 404 or 409.
+func says(err error, reason metav1.StatusReason, resource string) bool {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) &&
+	return ok && status.ErrStatus.Reason == reason && !apierrors.IsUnexpectedServerError(err) &&
 		status.ErrStatus.Details != nil && status.ErrStatus.Details.Kind == resource
 }
