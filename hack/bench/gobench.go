@@ -1,0 +1,98 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"strings"
+)
+
+func send(l *lab) error {
+	return l.goBench("./flush", "^BenchmarkSend$", "^$", 7,
+		metricRow{"send/chan", "Send over a channel send", "%.2f", atMost(2)})
+}
+
+func admission(l *lab) error {
+	return l.goBench("./webhookserver", "^BenchmarkAdmission$", "^$", 3,
+		metricRow{"throughput/stock", "Admission throughput over stock", "%.3f", atLeast(0.97)})
+}
+
+func park(l *lab) error {
+	return l.goBench("./flush/secretstore", ".", "^$", 3,
+		metricRow{"x-bare", "Parking 10,000 messages over bare Secret creates", "%.2f", atMost(3)},
+		metricRow{"worst-park-ms", "The slowest such parking, ms", "%.0f", atMost(1000)})
+}
+
+func otherBenchmarks(l *lab) error {
+	if err := l.goBench("./flush", ".", "^BenchmarkSend$", 3); err != nil {
+		return err
+	}
+	return l.goBench("./webhookserver", ".", "^BenchmarkAdmission$", 1)
+}
+
+// metricRow puts a metric of a Go benchmark in the table, once for each sub-benchmark.
+type metricRow struct {
+	unit, title, format string
+	target              *target
+}
+
+// goBench runs a package's own benchmarks, for so many iterations a run.
+func (l *lab) goBench(pkg, match, skip string, iterations int, rows ...metricRow) error {
+	if err := l.close(); err != nil { // an idle control plane still takes CPU
+		return err
+	}
+	cmd := exec.CommandContext(l.ctx, "go", "test", "-run=^$", "-bench="+match, "-skip="+skip,
+		fmt.Sprintf("-benchtime=%dx", iterations*l.runs), pkg)
+	cmd.Dir, cmd.Stderr = "../..", os.Stderr
+	output, err := cmd.Output()
+	if err != nil {
+		return fmt.Errorf("%s: %w\n%s", cmd, err, output)
+	}
+	return l.addBenchmarks(pkg, output, rows)
+}
+
+// addBenchmarks reads lines of the form: name, iterations, and pairs of a value
+// and its unit.
+func (t *table) addBenchmarks(pkg string, output []byte, rows []metricRow) error {
+	var lines [][]string
+	for line := range bytes.Lines(output) {
+		if fields := strings.Fields(string(line)); len(fields) >= 4 && strings.HasPrefix(fields[0], "Benchmark") {
+			lines = append(lines, fields)
+			t.notes = append(t.notes, strings.TrimPrefix(pkg, "./")+"\t"+fields[0]+"\t"+pairs(fields[2:]))
+		}
+	}
+	for _, row := range rows {
+		before := len(t.rows)
+		for _, fields := range lines {
+			for i := 2; i+1 < len(fields); i += 2 {
+				if value, err := strconv.ParseFloat(fields[i], 64); err == nil && fields[i+1] == row.unit {
+					t.add(row.title+variant(fields[0]), row.format, figures{lastcall: value}, row.target)
+				}
+			}
+		}
+		if len(t.rows) == before {
+			return fmt.Errorf("no benchmark of %s reported %s:\n%s", pkg, row.unit, output)
+		}
+	}
+	return nil
+}
+
+func pairs(fields []string) string {
+	var all []string
+	for i := 0; i+1 < len(fields); i += 2 {
+		all = append(all, fields[i]+" "+fields[i+1])
+	}
+	return strings.Join(all, ", ")
+}
+
+// variant turns "BenchmarkSend/senders=8-2" into ", senders=8".
+func variant(name string) string {
+	_, sub, found := strings.Cut(name, "/")
+	if !found {
+		return ""
+	}
+	return ", " + strings.TrimSuffix(sub, fmt.Sprint("-", runtime.GOMAXPROCS(0)))
+}
