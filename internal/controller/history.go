@@ -19,6 +19,8 @@ type podHistory struct {
 	// The final delete overwrites these two in the Pod.
 	grace    time.Duration
 	deadline time.Time
+	// forced says that the deletion had no grace period from the start.
+	forced bool
 	// seen holds, by container name, the last few runs that have ended.
 	seen map[string][]run
 }
@@ -38,7 +40,7 @@ func (h history) newStops(pod *corev1.Pod) []incident.Stop {
 	past := h[pod.UID]
 	past.noteDeletion(pod)
 	grace := past.grace
-	if grace == 0 {
+	if grace == 0 && !past.forced {
 		grace = podspec.GracePeriod(&pod.Spec)
 	}
 	var stops []incident.Stop
@@ -49,6 +51,8 @@ func (h history) newStops(pod *corev1.Pod) []incident.Stop {
 			}
 		}
 	}
+	// The final delete has none either, but it follows the containers' end.
+	past.forced = past.forced || !past.deadline.IsZero() && past.grace == 0 && len(stops) == 0
 	if past.seen != nil || !past.deadline.IsZero() {
 		h[pod.UID] = past
 	}

@@ -93,6 +93,9 @@ func TestEachStopIsReportedOnce(t *testing.T) {
 			pods{cached(), cached(deleted(30)), cached(deleted(3)), cached(deleted(0), killed(3))}, []string{"app GracePeriodExceeded 3"},
 		},
 		"early, by the first deadline": {pods{cached(deleted(30)), cached(deleted(0), killed(5))}, []string{"app KilledDuringShutdown 30"}},
+		"forced, and held by a finalizer": {
+			pods{cached(), cached(deleted(0)), cached(deleted(0), killed(2)), cached(deleted(0), killed(2))}, []string{"app GracePeriodExceeded 0"},
+		},
 		"a status that flaps": {
 			pods{cached(), cached(deleted(30), killed(30)), cached(deleted(30)), cached(deleted(0), killed(30))}, []string{exceeded},
 		},
@@ -173,6 +176,7 @@ func TestWorkloadOf(t *testing.T) {
 		{"apps/v1", "ReplicaSet", "gone", "{apps/v1 ReplicaSet gone gone}"},
 		{"batch/v1", "Job", "backup-1", "{batch/v1 CronJob backup backup}"},
 		{"batch/v1", "Job", "gone-abc", "{batch/v1 Job gone-abc gone-abc}"},
+		{"v1", "Node", "worker", "{v1 Pod pod pod}"},
 		{"apps/v1", "StatefulSet", "db", "{apps/v1 StatefulSet db db}"},
 	} {
 		pod := cached(killed(0), func(p *corev1.Pod) {

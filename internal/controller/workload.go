@@ -31,7 +31,7 @@ func metadataOf(kind schema.GroupVersionKind) *metav1.PartialObjectMetadata {
 // never waits.
 func workloadOf(owners client.Reader, pod *corev1.Pod) incident.Workload {
 	owner := metav1.GetControllerOfNoCopy(pod)
-	if owner == nil {
+	if owner == nil || owner.APIVersion == "v1" && owner.Kind == "Node" { // a Node owns its static Pods
 		return incident.Workload{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}
 	}
 	if kind := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind); slices.Contains(intermediaries, kind) {

@@ -150,8 +150,19 @@ func (s Stop) explain(reason Reason, report manager.Report) string {
 		return fmt.Sprintf("ended with exit code %d before its shutdown had finished, with %s. "+
 			"Look in its log for a crash; if a probe or an eviction killed it sooner, lower LASTCALL_GRACE_PERIOD.", s.State.ExitCode, grace)
 	case MessagesAbandoned:
-		return "abandoned messages that it could not deliver within " + grace + ". Mend the destination, give the queue a Store, or " + raise
+		return "abandoned messages that it could not deliver within " + grace + ". Mend the destination, give the queue a Store, or " +
+			raise + s.shortfall(report)
 	default:
-		return "overran the shutdown ceiling set by " + grace + ". Make what overran finish sooner, or " + raise
+		return "overran the shutdown ceiling set by " + grace + ". Make what overran finish sooner, or " + raise + s.shortfall(report)
 	}
+}
+
+// shortfall is a sentence for a process that had less time than its Pod allows.
+func (s Stop) shortfall(report manager.Report) string {
+	had := report.GracePeriod.Duration
+	if had <= 0 || had+clockSlack >= s.Grace {
+		return ""
+	}
+	return fmt.Sprintf(" lastcall had only %v of it: look for a preStop hook, a lower LASTCALL_GRACE_PERIOD or --grace-period, "+
+		"or no permission to read its own Pod.", had)
 }

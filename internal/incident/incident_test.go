@@ -2,6 +2,7 @@ package incident
 
 import (
 	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -86,6 +87,18 @@ func TestOf(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// Raising terminationGracePeriodSeconds does nothing for a process that cannot see it.
+func TestAReportSaysWhenLastcallHadLessTimeThanThePod(t *testing.T) {
+	for _, outcome := range []manager.Outcome{manager.OutcomeOverran, manager.OutcomeAbandoned} {
+		for had, want := range map[string]bool{"10s": true, "1m28.2s": false, "1m30s": false, "0s": false, "-1s": false} {
+			got, _ := Of(stop(1, "Error", 0, fmt.Sprintf(`{"lastcall":1,"outcome":%q,"gracePeriod":%q}`, outcome, had)))
+			if got.Text == "" || strings.Contains(got.Text, "lastcall had only "+had) != want {
+				t.Errorf("%s with %s: %q", outcome, had, got.Text)
+			}
+		}
 	}
 }
 
