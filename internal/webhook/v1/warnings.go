@@ -2,6 +2,7 @@ package v1
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -10,11 +11,14 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/internal/podspec"
 	"github.com/lastcall-k8s/lastcall/internal/setting"
+	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 const (
-	graceVariable = "LASTCALL_GRACE_PERIOD"
+	graceVariable = window.GracePeriodVar
 	graceFlag     = "--grace-period"
+	// maxValue is longer than any duration, and keeps an expansion small.
+	maxValue = 256
 )
 
 // warnings checks the containers that run until the Pod is deleted.
@@ -47,6 +51,8 @@ func containerWarnings(c *corev1.Container, grace time.Duration) []string {
 		switch declared, err := setting.Duration(text); {
 		case err != nil:
 			warn("%s is not a duration, so lastcall will not start; write 30 or 30s", graceVariable)
+		case declared == 0:
+			warn("%s is 0, so lastcall will not start; unset it for the default", graceVariable)
 		case declared > grace:
 			warn(tooLong, graceVariable, declared, grace)
 		}
@@ -69,12 +75,20 @@ func variable(c *corev1.Container, name string) string {
 	return ""
 }
 
-// resolve follows a value that is one $(VARIABLE) reference.
+// reference matches $(VARIABLE), and the $$ that escapes one.
+var reference = regexp.MustCompile(`\$\$|\$\([^)]+\)`)
+
+// resolve expands the references whose values the spec gives, and leaves the rest.
 func resolve(c *corev1.Container, value string) string {
-	if name, ok := strings.CutPrefix(value, "$("); ok {
-		return variable(c, strings.TrimSuffix(name, ")"))
+	if len(value) > maxValue {
+		return value
 	}
-	return value
+	return reference.ReplaceAllStringFunc(value, func(match string) string {
+		if found := variable(c, strings.Trim(match, "$()")); found != "" && len(found) <= maxValue {
+			return found
+		}
+		return match
+	})
 }
 
 // flagValue returns the value of the last --grace-period on the command line,

@@ -14,7 +14,7 @@ func TestWarnings(t *testing.T) {
 	declares := func(values ...string) (c corev1.Container) {
 		c.Env = []corev1.EnvVar{{Name: "LONG", Value: "1m"}}
 		for _, value := range values {
-			c.Env = append(c.Env, corev1.EnvVar{Name: graceVariable, Value: value})
+			c.Env = append(c.Env, corev1.EnvVar{Name: "LASTCALL_GRACE_PERIOD", Value: value})
 		}
 		return c
 	}
@@ -41,6 +41,10 @@ func TestWarnings(t *testing.T) {
 		"an unknown reference":    {container: declares("$(ELSEWHERE)s")},
 		"a blank variable":        {container: declares(" ")},
 		"a bad variable":          {declares("soon"), "is not a duration"},
+		"a zero variable":         {declares("0s"), "is 0, so lastcall will not start"},
+		"a reference with a unit": {declares("$(LONG)30s"), "LASTCALL_GRACE_PERIOD is 1m30s"},
+		"a flood of references":   {container: declares(strings.Repeat("$(LONG)", 1000))},
+		"an escaped reference":    {container: declares("$$(LONG)")},
 		"a flag with =":           {runs("/manager", "--grace-period=60s"), flagTooLong},
 		"a flag in two words":     {runs("/manager", "-grace-period", "60"), flagTooLong},
 		"a flag by reference":     {runs("/manager", "--grace-period=$(LONG)"), flagTooLong},
