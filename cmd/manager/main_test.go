@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -20,6 +21,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	certutil "k8s.io/client-go/util/cert"
 
 	"github.com/lastcall-k8s/lastcall/internal/botapi"
@@ -243,6 +246,35 @@ func TestEnableWebhooksFalseBeatsACertificate(t *testing.T) {
 	must(t, opts.complete(nil))
 	if opts.webhooks || opts.certKeeper != nil {
 		t.Error("the webhook is on")
+	}
+}
+
+func TestPaddedFlagsWorkLikeCleanOnes(t *testing.T) {
+	t.Setenv("POD_NAMESPACE", ownNamespace)
+	parse := func(padding string) (opts options) {
+		fs := flag.NewFlagSet("", flag.ContinueOnError)
+		opts.bindFlags(fs)
+		var args []string
+		for _, name := range []string{
+			"namespaces", "leader-election-namespace", "health-probe-bind-address", "metrics-bind-address", "metrics-cert-path",
+			"metrics-cert-name", "metrics-cert-key", "webhook-cert-path", "webhook-cert-name", "webhook-cert-key",
+			"webhook-cert-secret", "webhook-configuration",
+		} {
+			args = append(args, "--"+name, padding+name+padding)
+		}
+		must(t, fs.Parse(args))
+		must(t, opts.complete(nil))
+		return opts
+	}
+	if clean, padded := parse(""), parse(" \n"); !reflect.DeepEqual(clean, padded) {
+		t.Errorf("got %+v, want %+v", padded, clean)
+	}
+}
+
+func TestKubeconfigsWithOIDCAreUnderstood(t *testing.T) {
+	_, err := rest.GetAuthProvider("", &clientcmdapi.AuthProviderConfig{Name: "oidc"}, nil)
+	if err == nil || !strings.Contains(err.Error(), "idp-issuer-url") {
+		t.Errorf("got %v, want the provider to ask for its settings", err)
 	}
 }
 

@@ -76,6 +76,12 @@ func (o *options) complete(args []string) error {
 		// The flag package has ignored everything from here on.
 		return fmt.Errorf("%d argument(s) are not flags: write a switch as --leader-elect=false, and a list as --namespaces=a,b", len(args))
 	}
+	for _, text := range []*string{
+		&o.probeAddr, &o.leaderNamespace, &o.certSecret, &o.configuration, &o.metrics.BindAddress,
+		&o.metrics.CertDir, &o.metrics.CertName, &o.metrics.KeyName, &o.webhook.CertDir, &o.webhook.CertName, &o.webhook.KeyName,
+	} {
+		*text = strings.TrimSpace(*text)
+	}
 	if o.namespaces == nil {
 		o.namespaces = splitList(setting.Env("WATCH_NAMESPACES"))
 	}

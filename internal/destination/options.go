@@ -59,10 +59,11 @@ func (s *secret) name() string { return "--" + s.flag + " or " + s.variable }
 
 // read returns "" for a secret that is not set.
 func (s *secret) read() (string, error) {
-	if s.file == "" {
-		return setting.Env(s.variable), nil
+	path := clean(s.file)
+	if path == "" {
+		return clean(os.Getenv(s.variable)), nil
 	}
-	text, err := readFile(s.file)
+	text, err := readFile(path)
 	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
 		err = pathErr.Err // the "path" may be the secret itself, given by mistake
 	}
@@ -72,6 +73,9 @@ func (s *secret) read() (string, error) {
 	return text, nil
 }
 
+// clean removes what an editor or a shell adds around a setting.
+func clean(text string) string { return strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")) }
+
 func readFile(path string) (string, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -79,7 +83,7 @@ func readFile(path string) (string, error) {
 	}
 	defer file.Close()
 	data, err := io.ReadAll(io.LimitReader(file, maxSecret+1))
-	text := strings.TrimSpace(string(data))
+	text := clean(string(data))
 	switch {
 	case err != nil:
 		return "", err
@@ -95,12 +99,13 @@ func readFile(path string) (string, error) {
 
 func (o *Options) telegram() (flush.Sink[string], error) {
 	token, err := o.telegramToken.read()
-	if err != nil || token == "" && o.telegramChat == "" {
+	chat := clean(o.telegramChat)
+	if err != nil || token == "" && chat == "" {
 		return nil, err
 	}
 	sink, err := telegram.New(telegram.Options{
-		Token: token, ChatID: o.telegramChat, TopicID: o.telegramTopic,
-		BaseURL: cmp.Or(o.telegramBaseURL, setting.Env("TELEGRAM_BASE_URL")),
+		Token: token, ChatID: chat, TopicID: o.telegramTopic,
+		BaseURL: cmp.Or(clean(o.telegramBaseURL), setting.Env("TELEGRAM_BASE_URL")),
 	})
 	if err != nil {
 		return nil, fmt.Errorf("the --telegram-* flags, or TELEGRAM_BOT_TOKEN, TELEGRAM_CHAT_ID and TELEGRAM_BASE_URL: %w", err)
@@ -138,17 +143,17 @@ func (o *Options) http() (flush.Sink[incident.Incident], error) {
 }
 
 func (o *Options) store(cfg *rest.Config) (flush.Store, error) {
-	switch {
-	case o.storeNamespace != "" && o.storeDir != "":
+	switch namespace, dir := clean(o.storeNamespace), clean(o.storeDir); {
+	case namespace != "" && dir != "":
 		return nil, errors.New("--store-namespace and --store-dir are both set: choose one")
-	case o.storeNamespace != "":
-		store, err := secretstore.New(cfg, secretstore.Options{Namespace: o.storeNamespace})
+	case namespace != "":
+		store, err := secretstore.New(cfg, secretstore.Options{Namespace: namespace})
 		if err != nil {
 			return nil, fmt.Errorf("--store-namespace: %w", err)
 		}
 		return store, nil
-	case o.storeDir != "":
-		store, err := dirstore.New(o.storeDir)
+	case dir != "":
+		store, err := dirstore.New(dir)
 		if err != nil {
 			return nil, fmt.Errorf("--store-dir: %w", err)
 		}

@@ -27,10 +27,16 @@ func TestSettings(t *testing.T) {
 		configured int
 		err        string
 	}{
-		"nothing":          {},
-		"blank variables":  {env: env{"TELEGRAM_BOT_TOKEN": "\n", "SLACK_WEBHOOK_URL": " "}},
-		"variables":        {env: env{"TELEGRAM_BOT_TOKEN": token + "\n", "TELEGRAM_CHAT_ID": "-5\n", "HTTP_SINK_URL": "http://127.0.0.1:1/\n"}, configured: 2},
-		"a file wins":      {args: []string{"--slack-webhook-url-file", file("http://127.0.0.1:1/hunter2\r\n")}, env: env{"SLACK_WEBHOOK_URL": "bad"}, configured: 1},
+		"nothing":         {},
+		"blank variables": {env: env{"TELEGRAM_BOT_TOKEN": "\n", "SLACK_WEBHOOK_URL": " "}},
+		"variables":       {env: env{"TELEGRAM_BOT_TOKEN": token + "\n", "TELEGRAM_CHAT_ID": "-5\n", "HTTP_SINK_URL": "http://127.0.0.1:1/\n"}, configured: 2},
+		"a file wins":     {args: []string{"--slack-webhook-url-file", file("http://127.0.0.1:1/hunter2\r\n")}, env: env{"SLACK_WEBHOOK_URL": "bad"}, configured: 1},
+		"a byte order mark": {
+			args: []string{"--http-url-file", file("\ufeffhttp://127.0.0.1:1/\r\n")},
+			env:  env{"TELEGRAM_BOT_TOKEN": "\ufeff" + token, "TELEGRAM_CHAT_ID": "5"}, configured: 2,
+		},
+		"a padded path":    {args: []string{"--http-url-file", " " + file("http://127.0.0.1:1/") + "\n"}, configured: 1},
+		"blank flags":      {args: []string{"--http-url-file= ", "--telegram-chat-id= ", "--store-namespace= ", "--store-dir=\n"}},
 		"a folder":         {args: []string{"--store-dir", t.TempDir()}, configured: 1},
 		"Secrets":          {args: []string{"--store-namespace", "system"}, configured: 1},
 		"two stores":       {args: []string{"--store-namespace", "system", "--store-dir", "."}, err: "choose one"},
