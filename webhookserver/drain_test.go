@@ -312,6 +312,17 @@ func TestTheCeilingReportsRequestsWithoutAHandler(t *testing.T) {
 	})
 }
 
+// For this one redirect, the mux gives the request's path as the pattern.
+func TestARedirectedConnectKeepsItsPathOutOfTheReport(t *testing.T) {
+	inMemory(t, []protocol{http1Plain}, func(t *testing.T, r *rig) {
+		r.opts.Listener.(*memnet.Listener).Pipe = net.Pipe
+		r.handle("/tunnels/{token}/", say(""))
+		r.start().wire().send("CONNECT /tunnels/hunter2 HTTP/1.1\r\nHost: server\r\n\r\n") // and never reads
+		r.signal()
+		wantError(t, r.wait(), "1 request(s) cut: 1 on no route")
+	})
+}
+
 func TestTheReportListsTenRoutes(t *testing.T) {
 	inMemory(t, []protocol{http1Plain}, func(t *testing.T, r *rig) {
 		c := r.start().client()

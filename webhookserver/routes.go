@@ -31,6 +31,9 @@ func (t target) route(mux *http.ServeMux) string {
 		return routeUnknown
 	}
 	_, pattern := mux.Handler(&http.Request{Method: t.method, Host: t.host, URL: &url.URL{Path: t.path, RawPath: t.rawPath}})
+	if t.method == http.MethodConnect && pattern == t.path+"/" { // the mux names this redirect by its path
+		return routeUnmatched
+	}
 	return cmp.Or(pattern, routeUnmatched)
 }
 
