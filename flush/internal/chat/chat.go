@@ -129,7 +129,7 @@ func (s *Sink) sendParts(ctx context.Context, batch []flush.Item[string]) error 
 	item := batch[0]
 	parts := s.service.Size.split(item.Value)
 	for i := s.recall(item).parts; i < len(parts); i++ {
-		if err := s.post(ctx, parts[i]); err != nil {
+		if err := s.post(ctx, parts[i], false); err != nil {
 			return err
 		}
 		s.remember(item, progress{parts: i + 1})
@@ -143,12 +143,12 @@ func (s *Sink) sendParts(ctx context.Context, batch []flush.Item[string]) error 
 func (s *Sink) sendDigest(ctx context.Context, batch []flush.Item[string]) error {
 	for {
 		suspects := s.recall(batch[0]).suspects
-		items := s.fitting(batch)
+		items, hasRoom := s.fitting(batch)
 		take := len(items)
 		if suspects > 0 {
 			take = min(take, max(1, suspects/2))
 		}
-		err := s.post(ctx, join(items[:take]))
+		err := s.post(ctx, join(items[:take]), hasRoom && suspects == 0)
 		if _, bad := errors.AsType[*badTextError](err); bad && take > 1 {
 			s.remember(batch[0], progress{suspects: take})
 			continue
@@ -168,8 +168,7 @@ func (s *Sink) sendDigest(ctx context.Context, batch []flush.Item[string]) error
 
 // fitting returns the leading messages that fit into one call. It passes over
 // those that settle will reject, or each would cost a call by ending a digest.
-func (s *Sink) fitting(batch []flush.Item[string]) []flush.Item[string] {
-	var items []flush.Item[string]
+func (s *Sink) fitting(batch []flush.Item[string]) (items []flush.Item[string], hasRoom bool) {
 	room := s.service.Size.Limit
 	for _, item := range batch {
 		if check(item.Value) != nil || s.recall(item).posted {
@@ -179,11 +178,11 @@ func (s *Sink) fitting(batch []flush.Item[string]) []flush.Item[string] {
 			room -= len(separator(items[len(items)-1].Value, item.Value))
 		}
 		if room -= s.service.Size.of(item.Value); room < 0 {
-			break
+			return items, false
 		}
 		items = append(items, item)
 	}
-	return items
+	return items, true
 }
 
 func join(items []flush.Item[string]) string {
@@ -197,13 +196,14 @@ func join(items []flush.Item[string]) string {
 	return text.String()
 }
 
-func (s *Sink) post(ctx context.Context, text string) error {
+func (s *Sink) post(ctx context.Context, text string, hasRoom bool) error {
 	for {
-		if err := s.pacer.wait(ctx); err != nil {
+		if err := s.pacer.wait(ctx, hasRoom); err != nil {
 			return fmt.Errorf("%s: %w", s.service.Name, err)
 		}
+		start := time.Now()
 		err := s.service.Post(ctx, text)
-		s.pacer.count(err)
+		s.pacer.count(start, err)
 		if !errors.Is(err, ErrAgain) {
 			return err
 		}

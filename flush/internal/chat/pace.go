@@ -11,8 +11,15 @@ import (
 	"github.com/lastcall-k8s/lastcall/flush"
 )
 
-// burst is how many calls may follow each other without a pause.
-const burst = 3
+const (
+	// burst is how many calls may run ahead of the rate.
+	burst = 3
+	// burstGap lies between their starts, or a nearby service would let the first
+	// few messages of a backlog use up the burst.
+	burstGap = 100 * time.Millisecond
+	// longWait is exceeded only under a limit per minute.
+	longWait = time.Second
+)
 
 var errPacing = errors.New("waiting for the chat's rate limit")
 
@@ -21,7 +28,7 @@ var errPacing = errors.New("waiting for the chat's rate limit")
 type pacer struct {
 	calls     *rate.Limiter // every request
 	posts     *rate.Limiter // only those that posted a message
-	notBefore time.Time     // as the service asked
+	notBefore time.Time     // for burstGap, or as the service asked
 }
 
 func newPacer(perMinute int) pacer {
@@ -41,15 +48,17 @@ func (p *pacer) delay() time.Duration {
 	return delay
 }
 
-// wait returns when the next call is due. It hands the wait to the queue if the
-// call would be left with less time than the wait took: a call that is cut off
-// may have posted, and its retry would post again.
-func (p *pacer) wait(ctx context.Context) error {
+// wait returns when the next call is due, or hands the wait to the queue:
+//   - if the call would be left with less time than the wait took, since a call
+//     that is cut off may have posted, and its retry would post again;
+//   - if the wait is long and the call has room for more. The queue then adds what
+//     is sent meanwhile, which would otherwise need a second long wait.
+func (p *pacer) wait(ctx context.Context, hasRoom bool) error {
 	delay := p.delay()
 	if delay <= 0 {
 		return ctx.Err()
 	}
-	if deadline, ok := ctx.Deadline(); ok && delay > time.Until(deadline)/2 {
+	if deadline, ok := ctx.Deadline(); ok && (delay > time.Until(deadline)/2 || delay > longWait && hasRoom) {
 		return flush.RetryAfter(errPacing, delay)
 	}
 	select {
@@ -61,7 +70,8 @@ func (p *pacer) wait(ctx context.Context) error {
 }
 
 // count records a call that has ended with err.
-func (p *pacer) count(err error) {
+func (p *pacer) count(start time.Time, err error) {
+	p.notBefore = start.Add(burstGap)
 	p.calls.Reserve()
 	if err == nil {
 		p.posts.Reserve()

@@ -1,0 +1,45 @@
+package slack_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httptest"
+
+	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/slack"
+)
+
+func Example() {
+	// This server stands in for Slack.
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var message struct{ Text string }
+		if err := json.NewDecoder(r.Body).Decode(&message); err != nil {
+			http.Error(w, "invalid_payload", http.StatusBadRequest)
+			return
+		}
+		fmt.Println(message.Text)
+		fmt.Fprint(w, "ok")
+	}))
+	defer server.Close()
+
+	sink, err := slack.New(slack.Options{WebhookURL: server.URL})
+	if err != nil {
+		log.Fatal(err)
+	}
+	alerts, err := flush.NewQueue("slack", sink, flush.QueueOptions{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := alerts.Send("<!channel> notifies nobody"); err != nil {
+		log.Fatal(err)
+	}
+
+	// In an operator, mgr.Add(alerts) takes the place of this call.
+	if err := alerts.OnShutdown(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+	// Output: &lt;!channel&gt; notifies nobody
+}
