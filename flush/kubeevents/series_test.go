@@ -1,0 +1,146 @@
+package kubeevents_test
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/internal/sinktest"
+)
+
+// These tests concern time, which a real API server cannot fake.
+
+// requests is an API server that takes 50 ms to accept anything.
+type requests struct {
+	mu               sync.Mutex
+	creates, patches int
+	lastPatch        string
+}
+
+func (s *requests) config() *rest.Config {
+	return answering(func(_ http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		time.Sleep(50 * time.Millisecond)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if r.Method == http.MethodPost {
+			s.creates++
+		} else {
+			s.patches, s.lastPatch = s.patches+1, string(body)
+		}
+	})
+}
+
+func answering(handler http.HandlerFunc) *rest.Config {
+	return &rest.Config{Host: "http://api.invalid", QPS: 5, Burst: 10, Transport: sinktest.Client(handler).Transport}
+}
+
+func TestAHotLoopIsFolded(t *testing.T) {
+	for _, opts := range []flush.QueueOptions{{Capacity: 5}, {Capacity: 5, MaxBytes: 1 << 20}, {Capacity: 5, Workers: 3}} {
+		synctest.Test(t, func(t *testing.T) {
+			var api requests
+			r, _ := newRecorder(t, api.config(), opts)
+			web := pod("shop", "web")
+			for i := range 2000 {
+				web.ResourceVersion = fmt.Sprint(i)
+				warn(r, web, "note")
+				time.Sleep(5 * time.Millisecond)
+			}
+			start := time.Now()
+			if err := r.OnShutdown(t.Context()); err != nil || time.Since(start) > 1200*time.Millisecond {
+				t.Errorf("got %v after %v", err, time.Since(start))
+			}
+			if api.creates != 1 || api.patches > 12 || !strings.Contains(api.lastPatch, `"count":2000,`) || r.Stats().Refused > 0 {
+				t.Errorf("%+v: %d creates and %d patches in 10 s, the last %s; %+v", opts, api.creates, api.patches, api.lastPatch, r.Stats())
+			}
+		})
+	}
+}
+
+func TestOnlyIdenticalRecentEventsAreFolded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var api requests
+		r, _ := newRecorder(t, api.config(), flush.QueueOptions{})
+		web := pod("shop", "web")
+		warn(r, web, "note")
+		warn(r, web, "other")
+		warn(r, pod("shop", "other"), "note")
+		r.Eventf(web, web, corev1.EventTypeWarning, "Killed", "Stop", "note")
+		r.Eventf(web, nil, corev1.EventTypeNormal, "Killed", "Stop", "note")
+		r.Eventf(web, nil, corev1.EventTypeWarning, "Other", "Stop", "note")
+		r.Eventf(web, nil, corev1.EventTypeWarning, "Killed", "Other", "note")
+		r.AnnotatedEventf(web, nil, map[string]string{"a": "b"}, corev1.EventTypeWarning, "Killed", "Stop", "note")
+		time.Sleep(7 * time.Minute)
+		warn(r, web, "note")
+		drain(t, r)
+		if api.creates != 9 || api.patches != 0 {
+			t.Errorf("got %d creates and %d patches", api.creates, api.patches)
+		}
+	})
+}
+
+func TestAThousandEventsFitTheCeilingBesideHotLoops(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var api requests
+		r, _ := newRecorder(t, api.config(), flush.QueueOptions{})
+		hot := func() {
+			for i := range 50 {
+				warn(r, pod("shop", "hot"), fmt.Sprint(i))
+			}
+		}
+		for range 3 {
+			drain(t, r)
+			hot()
+		}
+		start := time.Now()
+		for i := range 1000 {
+			warn(r, pod("shop", "web"), fmt.Sprint(i))
+		}
+		drain(t, r)
+		if took := time.Since(start); api.creates != 1050 || took > 5*time.Second {
+			t.Errorf("%d creates took %v", api.creates, took)
+		}
+	})
+}
+
+func TestAnswersAreClassified(t *testing.T) {
+	for _, c := range []struct {
+		status             int
+		retryAfter         string
+		minCalls, maxCalls int32 // in 10 s
+		pending            int64
+		logged             bool
+	}{
+		{422, "", 1, 1, 0, true},
+		{401, "", 1, 1, 1, true},
+		{404, "", 1, 1, 1, true},
+		{307, "", 1, 1, 1, true},
+		{429, "4", 3, 3, 1, false},
+		{503, "", 4, 20, 1, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var calls atomic.Int32
+			r, log := newRecorder(t, answering(func(w http.ResponseWriter, _ *http.Request) {
+				calls.Add(1)
+				w.Header().Set("Location", "/elsewhere")
+				w.Header().Set("Retry-After", c.retryAfter)
+				w.WriteHeader(c.status)
+			}), flush.QueueOptions{})
+			warn(r, pod("shop", "web"), "note")
+			time.Sleep(10 * time.Second)
+			if n := calls.Load(); n < c.minCalls || n > c.maxCalls || r.Stats().Pending != c.pending || (len(log.Errors()) > 0) != c.logged {
+				t.Errorf("%d: %d calls, %+v\n%s", c.status, n, r.Stats(), log)
+			}
+		})
+	}
+}
