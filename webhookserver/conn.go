@@ -116,7 +116,7 @@ func (c *conn) heard(p []byte) (int, error) {
 
 func (c *conn) Write(p []byte) (int, error) {
 	// A handler that the cut made return must not reach its client as a success.
-	if c.drain.live.Err() != nil {
+	if c.drain.isCut() {
 		return 0, net.ErrClosed
 	}
 	c.mu.Lock()

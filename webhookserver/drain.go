@@ -61,7 +61,7 @@ func (d *drain) add(c *conn) {
 	d.mu.Lock()
 	d.conns[c] = struct{}{}
 	d.mu.Unlock()
-	if d.live.Err() != nil { // closeAll may have passed
+	if d.isCut() { // closeAll may have passed
 		c.drop()
 	}
 }
@@ -134,7 +134,15 @@ func (d *drain) goAway(server *http.Server) {
 	_ = server.Shutdown(ended) // it only says that it did not wait
 }
 
+// isCut reports whether live has ended. Unlike Err, Cause waits until the end has
+// reached every request, which a closed connection would cancel without a cause.
+func (d *drain) isCut() bool { return context.Cause(d.live) != nil }
+
+// closeAll closes every connection, once live has ended.
 func (d *drain) closeAll() {
+	if !d.isCut() {
+		return
+	}
 	for _, c := range d.connections() {
 		c.drop()
 	}

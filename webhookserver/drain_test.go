@@ -300,6 +300,34 @@ func TestTheCeilingCutsAndReportsByRoute(t *testing.T) {
 	})
 }
 
+// The close of its connection cancels a request too, with another cause.
+func TestEveryCutRequestIsToldWhy(t *testing.T) {
+	const requests = 20
+	inMemory(t, []protocol{http1Plain}, func(t *testing.T, r *rig) {
+		causes := make(chan error, requests)
+		r.handle("/", func(_ http.ResponseWriter, req *http.Request) {
+			// Children slow the cancellation down, so that the close could overtake it.
+			for range 2000 {
+				_, cancel := context.WithCancel(req.Context())
+				defer cancel()
+			}
+			<-req.Context().Done()
+			causes <- context.Cause(req.Context())
+		})
+		r.start()
+		for range requests {
+			r.wire().send("GET / HTTP/1.1\r\nHost: server\r\n\r\n")
+		}
+		pass(0)
+		r.signal()
+		for range requests {
+			if err := <-causes; !errors.Is(err, flush.ErrCeilingExceeded) {
+				t.Fatalf("got %v, want ErrCeilingExceeded", err)
+			}
+		}
+	})
+}
+
 func TestTheCeilingReportsRequestsWithoutAHandler(t *testing.T) {
 	inMemory(t, []protocol{http1Plain}, func(t *testing.T, r *rig) {
 		r.opts.Listener.(*memnet.Listener).Pipe = net.Pipe

@@ -86,10 +86,9 @@ func (e *endpoint) Serve(ctx context.Context, w *window.Window) error {
 	stopping, stop := context.WithCancel(w.Work())
 	defer stop()
 	live, cut := context.WithCancelCause(context.WithValue(w.Live(), stoppingKey{}, stopping.Done()))
-	defer cut(window.ErrShuttingDown)
-
 	d := newDrain(live, e.opts.WebhookMux, func() bool { return w.IsStopping() || ctx.Err() != nil })
 	defer d.closeAll()
+	defer cut(window.ErrShuttingDown)
 	defer context.AfterFunc(live, d.closeAll)()
 	defer e.listener.Close()
 	server := e.httpServer(d)
