@@ -1,8 +1,12 @@
 package webhookserver_test
 
 import (
+	"context"
 	"errors"
 	"io"
+	"net"
+	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -21,6 +25,60 @@ func TestNoKeptAliveConnectionBreaks(t *testing.T) {
 		}
 		r.wantExit(time.Second)
 	})
+}
+
+// A request that crosses a GOAWAY is refused unread, and the client sends it to
+// the next replica. None may fail, and none may be handled twice.
+func TestNoHTTP2StreamBreaksOrRepeats(t *testing.T) {
+	onLoopback(t, http2Only, func(t *testing.T, old *rig) {
+		listener, dial := loopback(t)
+		next := newRig(t, old.protocol, listener, dial)
+		var handled, answered atomic.Int64
+		for _, r := range []*rig{old, next} {
+			r.handle("/", func(http.ResponseWriter, *http.Request) { handled.Add(1) })
+			r.start()
+		}
+		var service atomic.Pointer[rig]
+		service.Store(old)
+
+		var clients, warm sync.WaitGroup
+		for range 8 {
+			c := client{old.protocol, old.transport(func(ctx context.Context, network, addr string) (net.Conn, error) {
+				return service.Load().dial(ctx, network, addr)
+			})}
+			defer c.CloseIdleConnections()
+			c.post("/sleep").want(t, 200, "slept")
+			for range 4 {
+				warm.Add(1)
+				clients.Go(func() {
+					inStride := sync.OnceFunc(warm.Done)
+					for last := false; !last; inStride() {
+						last = !old.running()
+						req, _ := http.NewRequest(http.MethodPost, c.url("/"), strings.NewReader("order"))
+						answerOf(c.RoundTrip(req)).want(t, 200, "") //nolint:bodyclose // answerOf closes it
+						answered.Add(1)
+					}
+				})
+			}
+		}
+		warm.Wait()
+		service.Store(next)
+		old.signal()
+		clients.Wait()
+		must(t, old.wait())
+		if handled.Load() != answered.Load() {
+			t.Errorf("%d requests were handled %d times", answered.Load(), handled.Load())
+		}
+	})
+}
+
+func (r *rig) running() bool {
+	select {
+	case <-r.done:
+		return false
+	default:
+		return true
+	}
 }
 
 // load is clients that each POST back to back on one connection until it is
