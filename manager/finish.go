@@ -42,7 +42,11 @@ func FinishInFlight[R comparable](r reconcile.TypedReconciler[R]) reconcile.Type
 				cancel(context.Cause(ctx))
 			}
 		})()
-		return r.Reconcile(extended, req)
+		result, err := r.Reconcile(extended, req)
+		if extended.Err() == context.DeadlineExceeded {
+			<-ctx.Done() // due at the same instant; the controller counts timeouts by it
+		}
+		return result, err
 	})
 }
 

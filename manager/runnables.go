@@ -44,18 +44,20 @@ func (m *Manager) Add(r crmanager.Runnable) error {
 	}
 	task := window.Task{Run: r.Start}
 	task.Name, task.Kind = describe(r)
+	part := window.PartOf(r)
+	if part != nil {
+		task = part.Task(r.Start)
+	}
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.window.IsStopping() {
 		return fmt.Errorf("adding %q: %w", task.Name, window.ErrOpened)
 	}
-	part := window.PartOf(r)
 	if part != nil {
 		if err := m.window.Join(part); err != nil || m.addedBefore(r) {
 			return err
 		}
-		task = part.Task(r.Start)
 	}
 	task.OnFailure = m.onFailure(!m.started.Load())
 	if !m.place(r, task, part != nil && part.Server != nil) {
@@ -92,6 +94,9 @@ func (m *Manager) place(r crmanager.Runnable, task window.Task, ownServer bool) 
 			return m.at(stageServers, func() bool { return w.Go(m.work, task) })
 		}
 		if _, isStock := r.(*webhook.DefaultServer); isStock {
+			if !m.started.Load() {
+				task.OnFailure = w.Abort // it fails on its certificate or its port, perhaps after the caches have synced
+			}
 			m.logStockServer.Do(func() {
 				m.log.Info("The stock webhook server cancels its requests when the drain delay ends; webhookserver.New does not")
 			})

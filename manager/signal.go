@@ -9,9 +9,8 @@ import (
 )
 
 // SetupSignalHandler returns a context that ends at the first SIGTERM or Ctrl-C.
-// A repeated SIGTERM is harmless, unlike with controller-runtime's handler.
-// A second Ctrl-C exits with code
-// 130. Every call returns the same context.
+// A repeated SIGTERM is harmless, unlike with controller-runtime's handler. A
+// second Ctrl-C exits with code 130. Every call returns the same context.
 func SetupSignalHandler() context.Context { return signalContext() }
 
 var signalContext = sync.OnceValue(func() context.Context {

@@ -1,0 +1,279 @@
+package manager_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"testing"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/cluster"
+	crmanager "sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+	"sigs.k8s.io/controller-runtime/pkg/webhook"
+
+	"github.com/lastcall-k8s/lastcall/internal/testenv"
+)
+
+// behaviours is what a program may rely on in either manager.
+var behaviours = map[string]func(*live){
+	"the builder's controller reconciles, and reads the cache": func(l *live) {
+		seen := make(chan struct{}, 100)
+		mgr := l.build(ctrl.Options{})
+		must(l.t, ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(
+			reconcile.Func(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+				err := mgr.GetClient().Get(ctx, req.NamespacedName, &corev1.ConfigMap{})
+				if err == nil {
+					seen <- struct{}{}
+				}
+				return ctrl.Result{}, err
+			})))
+		l.start()
+		l.createConfigMap("order")
+		await(l.t, "a reconcile", seen)
+	},
+	"a Server answers before the cache has synced": func(l *live) {
+		l.build(withCache(func(c cache.Cache) cache.Cache { return gatedCache{c, l.gate} }))
+		listener := listen(l.t)
+		l.add(&crmanager.Server{Name: "debug", Server: &http.Server{}, Listener: listener})
+		l.start()
+		eventually(l.t, "an answer", func() bool { return status(listener.Addr().String(), "/") == http.StatusNotFound })
+		l.wantNotYet(l.mgr.Elected())
+		close(l.gate)
+		await(l.t, "the election", l.mgr.Elected())
+	},
+	"an added cluster syncs before runnables start": func(l *live) {
+		l.build(ctrl.Options{})
+		l.createConfigMap("order")
+		other, err := cluster.New(testenv.Config(l.t), func(o *cluster.Options) {
+			o.NewCache = withCache(func(c cache.Cache) cache.Cache { return gatedCache{c, l.gate} }).NewCache
+		})
+		must(l.t, err)
+		read := make(chan error, 1)
+		l.add(other, worker{"reader", false, func(ctx context.Context) error {
+			if !happened(l.gate) {
+				read <- errors.New("started before the added cluster had synced")
+			}
+			read <- other.GetClient().Get(ctx, l.key("order"), &corev1.ConfigMap{})
+			return nil
+		}})
+		l.start()
+		l.mgr.GetCache().WaitForCacheSync(l.t.Context())
+		close(l.gate)
+		must(l.t, await(l.t, "a read", read))
+	},
+	"an added cache needs the lease, and serves once it has it": func(l *live) {
+		l.build(ctrl.Options{})
+		l.createConfigMap("order")
+		added, err := cache.New(testenv.Config(l.t), cache.Options{})
+		must(l.t, err)
+		l.add(added)
+		l.start()
+		eventually(l.t, "a read", func() bool { return added.Get(l.t.Context(), l.key("order"), &corev1.ConfigMap{}) == nil })
+	},
+	"a standby runs all but leader-only work": standbyBehaviour,
+	"Add works after Start": func(l *live) {
+		l.build(ctrl.Options{})
+		l.start()
+		await(l.t, "the election", l.mgr.Elected())
+		for _, leader := range []bool{true, false} {
+			started := newMoment()
+			l.add(worker{"late", leader, started.mark})
+			await(l.t, "a late runnable", started)
+		}
+	},
+	"Start works once, and Add not after it": func(l *live) {
+		l.build(ctrl.Options{})
+		l.start()
+		await(l.t, "the election", l.mgr.Elected())
+		must(l.t, l.stop())
+		if l.mgr.Start(l.t.Context()) == nil || l.mgr.Add(worker{"late", false, sweep}) == nil {
+			l.t.Error("a stopped manager took more work")
+		}
+	},
+	"BaseContext gives runnables its values and its end": func(l *live) {
+		type key struct{}
+		base, cancel := context.WithCancel(context.WithValue(l.t.Context(), key{}, true))
+		l.build(ctrl.Options{BaseContext: func() context.Context { return base }})
+		contexts := make(chan context.Context, 1)
+		l.add(worker{"reader", true, func(ctx context.Context) error {
+			contexts <- ctx
+			return sweep(ctx)
+		}})
+		l.start()
+		ctx := await(l.t, "the runnable", contexts)
+		cancel()
+		if await(l.t, "the cancellation", ctx.Done()); ctx.Value(key{}) == nil {
+			l.t.Error("the value is missing")
+		}
+	},
+	"a runnable's error stops the manager": func(l *live) {
+		l.build(ctrl.Options{})
+		l.add(worker{"fragile", true, func(context.Context) error { return errBroken }})
+		l.start()
+		if await(l.t, "the end", l.done); !errors.Is(l.stop(), errBroken) {
+			l.t.Errorf("Start returned %v", l.err)
+		}
+	},
+	"the webhook server runs only when asked for": func(l *live) {
+		server := &fakeWebhooks{webhook.NewServer(webhook.Options{}), newMoment()}
+		l.build(ctrl.Options{WebhookServer: server})
+		l.start()
+		await(l.t, "the election", l.mgr.Elected())
+		l.wantNotYet(server.started)
+		if l.mgr.GetWebhookServer() != server || l.mgr.GetWebhookServer() != server {
+			l.t.Error("GetWebhookServer returned another server")
+		}
+		await(l.t, "the server", server.started)
+	},
+	"the election options reach the Lease":       electionBehaviour,
+	"LeaderElectionConfig is used for the Lease": leaderConfigBehaviour,
+	"a custom lock is used, and a loss ends Start": func(l *live) {
+		lease := newLease()
+		opts := lease.options("custom")
+		opts.RenewDeadline, opts.RetryPeriod = new(200*time.Millisecond), new(50*time.Millisecond)
+		l.build(opts)
+		l.start()
+		await(l.t, "the election", l.mgr.Elected())
+		lease.giveTo("other")
+		if await(l.t, "the end", l.done); l.stop() == nil || l.err.Error() != "leader election lost" {
+			l.t.Errorf("Start returned %v", l.err)
+		}
+	},
+}
+
+func TestBothManagersBehaveAlike(t *testing.T) {
+	for name, behaviour := range behaviours {
+		t.Run(name+"/stock", func(t *testing.T) { behaviour(newLive(t, ctrl.NewManager)) })
+		t.Run(name+"/lastcall", func(t *testing.T) { behaviour(newLive(t, ours)) })
+	}
+}
+
+// gatedCache syncs once its gate is closed.
+type gatedCache struct {
+	cache.Cache
+	gate moment
+}
+
+func (c gatedCache) WaitForCacheSync(ctx context.Context) bool {
+	select {
+	case <-c.gate:
+		return c.Cache.WaitForCacheSync(ctx)
+	case <-ctx.Done():
+		return false
+	}
+}
+
+type fakeWebhooks struct {
+	webhook.Server
+	started moment
+}
+
+func (f *fakeWebhooks) Start(ctx context.Context) error {
+	return errors.Join(f.started.mark(ctx), sweep(ctx))
+}
+
+// The next three also claim to need the lease, which an earlier match overrules.
+type (
+	greedyWebhooks struct{ *fakeWebhooks }
+	greedyCluster  struct {
+		worker
+		cache cache.Cache
+	}
+	warmsUp struct {
+		worker
+		warm moment
+	}
+)
+
+func (greedyWebhooks) NeedLeaderElection() bool    { return true }
+func (g greedyCluster) GetCache() cache.Cache      { return g.cache }
+func (w warmsUp) Warmup(ctx context.Context) error { return w.warm.mark(ctx) }
+
+func standbyBehaviour(l *live) {
+	lease := newLease()
+	lease.giveTo("other")
+	opts := lease.options("standby")
+	opts.RetryPeriod = new(20 * time.Millisecond)
+	l.build(opts)
+
+	everywhere, cached, warm, leader, unmarked := newMoment(), newMoment(), newMoment(), newMoment(), newMoment()
+	webhooks := greedyWebhooks{&fakeWebhooks{webhook.NewServer(webhook.Options{}), newMoment()}}
+	serving := newMoment()
+	l.add(worker{"everywhere", false, everywhere.mark}, webhooks,
+		greedyCluster{worker{"cluster", true, cached.mark}, l.mgr.GetCache()},
+		warmsUp{worker{"leader", true, leader.mark}, warm}, crmanager.RunnableFunc(unmarked.mark),
+		&crmanager.Server{Name: "leader's", OnlyServeWhenLeader: true, Listener: acceptSpy(l.t, serving), Server: &http.Server{}})
+	l.start()
+	for _, started := range []moment{everywhere, webhooks.started, cached, warm} {
+		await(l.t, "work on the standby", started)
+	}
+	l.wantNotYet(leader, unmarked, serving, l.mgr.Elected())
+
+	lease.giveTo("")
+	for _, started := range []<-chan struct{}{leader, unmarked, serving, l.mgr.Elected()} {
+		await(l.t, "leader-only work", started)
+	}
+}
+
+func electionBehaviour(l *live) {
+	opts := l.electing()
+	opts.LeaderElectionResourceLock, opts.LeaderElectionLabels = "leases", map[string]string{"team": "orders"}
+	opts.LeaseDuration, opts.RenewDeadline, opts.RetryPeriod = new(42*time.Second), new(20*time.Second), new(50*time.Millisecond)
+	l.build(opts)
+	l.start()
+	await(l.t, "the election", l.mgr.Elected())
+	first := l.lease()
+	if *first.Spec.LeaseDurationSeconds != 42 || first.Labels["team"] != "orders" {
+		l.t.Errorf("the Lease is %+v", first)
+	}
+	if got := metric(l.t, "leader_election_master_status", l.namespace); got != 1 {
+		l.t.Errorf("the leader metric is %v", got)
+	}
+	eventually(l.t, "a renewal", func() bool { return l.lease().ResourceVersion != first.ResourceVersion })
+	l.awaitElectionEvent()
+	must(l.t, l.stop())
+	if holder := l.holder(); holder != "" {
+		l.t.Errorf("%s holds the Lease after the stop", holder)
+	}
+}
+
+func leaderConfigBehaviour(l *live) {
+	opts := l.electing()
+	opts.LeaderElectionConfig = l.config
+	l.config = rest.CopyConfig(l.config)
+	l.config.Impersonate.UserName = "nobody"
+	l.build(opts)
+	l.start()
+	await(l.t, "the election", l.mgr.Elected())
+	l.awaitElectionEvent()
+}
+
+func (l *live) electing() ctrl.Options {
+	return ctrl.Options{
+		LeaderElection: true, LeaderElectionID: l.namespace, LeaderElectionNamespace: l.namespace, LeaderElectionReleaseOnCancel: true,
+	}
+}
+
+func (l *live) lease() *coordinationv1.Lease {
+	var lease coordinationv1.Lease
+	must(l.t, l.admin.Get(l.t.Context(), l.key(l.namespace), &lease))
+	return &lease
+}
+
+func (l *live) holder() string { return ptr.Deref(l.lease().Spec.HolderIdentity, "") }
+
+func (l *live) awaitElectionEvent() {
+	eventually(l.t, "the election's Event", func() bool {
+		var events corev1.EventList
+		must(l.t, l.admin.List(l.t.Context(), &events, client.InNamespace(l.namespace)))
+		return len(events.Items) > 0 && events.Items[0].Reason == "LeaderElection"
+	})
+}

@@ -1,0 +1,191 @@
+package manager_test
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	ctrl "sigs.k8s.io/controller-runtime"
+
+	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/manager"
+)
+
+// enterPod sets the variables of a Pod, and returns the path of its termination log.
+func enterPod(t *testing.T) string {
+	path := filepath.Join(t.TempDir(), "termination-log")
+	t.Setenv("KUBERNETES_SERVICE_HOST", "cluster.invalid")
+	t.Setenv("POD_NAME", "operator")
+	t.Setenv("POD_NAMESPACE", "system")
+	t.Setenv("LASTCALL_TERMINATION_LOG", path)
+	return path
+}
+
+// newPod returns a Pod with a container for each preStop sleep, named a, b and so on.
+func newPod(grace int64, sleeps ...int64) *corev1.Pod {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "operator"}, Spec: corev1.PodSpec{TerminationGracePeriodSeconds: &grace}}
+	for i, sleep := range sleeps {
+		c := corev1.Container{Name: string(rune('a' + i)), Image: "operator"}
+		if sleep > 0 {
+			c.Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: sleep}}}
+		}
+		pod.Spec.Containers = append(pod.Spec.Containers, c)
+	}
+	return pod
+}
+
+// podAPI is an API server with one Pod.
+type podAPI struct{ answer atomic.Pointer[roundTripper] }
+
+func (a *podAPI) set(answer roundTripper) { a.answer.Store(&answer) }
+
+func (a *podAPI) roundTrip(r *http.Request) (*http.Response, error) { return (*a.answer.Load())(r) }
+
+func answers(status int, pod *corev1.Pod) roundTripper {
+	return func(*http.Request) (*http.Response, error) {
+		w := httptest.NewRecorder()
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(status)
+		err := json.NewEncoder(w).Encode(pod)
+		return w.Result(), err
+	}
+}
+
+func serves(pod *corev1.Pod) roundTripper { return answers(http.StatusOK, pod) }
+
+// deleted returns the Pod as it is after a deletion that began a while ago.
+func deleted(pod *corev1.Pod, grace int64, ago time.Duration) *corev1.Pod {
+	pod = pod.DeepCopy()
+	pod.DeletionGracePeriodSeconds = &grace
+	pod.DeletionTimestamp = &metav1.Time{Time: time.Now().Add(time.Duration(grace)*time.Second - ago)}
+	return pod
+}
+
+func podRig(t *testing.T, answer roundTripper, shutdown manager.Options) (*rig, *podAPI) {
+	api := &podAPI{}
+	api.set(answer)
+	return newRigWith(t, api.roundTrip, ctrl.Options{}, shutdown).add(hook("stuck", hangs(t))), api
+}
+
+func (r *rig) overrunsAt(want time.Duration) {
+	r.t.Helper()
+	if err := r.exitsAfter(want); !errors.Is(err, flush.ErrCeilingExceeded) || r.Report().Ceiling.Duration != want {
+		r.t.Errorf("Start returned %v, and reported %+v", err, r.Report())
+	}
+}
+
+func TestCeilingAtStart(t *testing.T) {
+	for name, tc := range map[string]struct {
+		pod                 *corev1.Pod
+		container, variable string
+		option              time.Duration
+		source              string
+		ceiling, delay      time.Duration
+	}{
+		"the Pod's":              {pod: newPod(30, 0), source: "pod", ceiling: 29 * time.Second, delay: 5 * time.Second},
+		"less its preStop":       {pod: newPod(30, 4), source: "pod", ceiling: 25 * time.Second, delay: time.Second},
+		"the kubelet's floor":    {pod: newPod(10, 10), source: "pod", ceiling: 1500 * time.Millisecond},
+		"the longest preStop":    {pod: newPod(30, 2, 9), source: "pod", ceiling: 20 * time.Second, delay: 3 * time.Second},
+		"the named container's":  {pod: newPod(30, 2, 9), container: "a", source: "pod", ceiling: 27 * time.Second, delay: 3 * time.Second},
+		"a smaller variable":     {pod: newPod(30, 0), variable: "20\n", source: "LASTCALL_GRACE_PERIOD", ceiling: 19 * time.Second, delay: 5 * time.Second},
+		"a smaller option":       {pod: newPod(30, 0), variable: "20s", option: 5 * time.Second, source: "option", ceiling: 4 * time.Second, delay: 2 * time.Second},
+		"not a longer of either": {pod: newPod(15, 0), variable: "60", option: time.Hour, source: "pod", ceiling: 14 * time.Second, delay: 5 * time.Second},
+	} {
+		onFakeClock(t, name, func(t *testing.T) {
+			enterPod(t)
+			t.Setenv("CONTAINER_NAME", tc.container)
+			t.Setenv("LASTCALL_GRACE_PERIOD", tc.variable)
+			r, _ := podRig(t, serves(tc.pod), manager.Options{GracePeriod: tc.option})
+			r.addServer(http.NotFound)
+			r.start().logsOnce("Shutdown limits", `"source"="`+tc.source+`"`,
+				`"ceiling"="`+tc.ceiling.String()+`"`, `"drainDelay"="`+tc.delay.String()+`"`)
+			r.signal().overrunsAt(tc.ceiling)
+		})
+	}
+}
+
+func TestCeilingAtTheSignal(t *testing.T) {
+	pod := newPod(30, 0)
+	successor := newPod(30, 0)
+	successor.UID = "another"
+	for name, tc := range map[string]struct {
+		answer func() roundTripper
+		want   time.Duration
+	}{
+		"a plain deletion":            {func() roundTripper { return serves(deleted(pod, 30, 0)) }, 29 * time.Second},
+		"a shorter grace period":      {func() roundTripper { return serves(deleted(pod, 3, 0)) }, 2250 * time.Millisecond},
+		"a longer one":                {func() roundTripper { return serves(deleted(pod, 300, 0)) }, 29 * time.Second},
+		"a preStop hook of 20 s":      {func() roundTripper { return serves(deleted(pod, 30, 20*time.Second)) }, 9 * time.Second},
+		"one that used it all":        {func() roundTripper { return serves(deleted(pod, 30, time.Minute)) }, 1500 * time.Millisecond},
+		"a clock that is behind":      {func() roundTripper { return serves(deleted(pod, 5, -time.Hour)) }, 4 * time.Second},
+		"a forced deletion":           {func() roundTripper { return answers(http.StatusNotFound, nil) }, 1500 * time.Millisecond},
+		"a successor of that name":    {func() roundTripper { return serves(successor) }, 1500 * time.Millisecond},
+		"an API server that hangs":    {func() roundTripper { return hangingAPI }, 29 * time.Second},
+		"a permission that was taken": {func() roundTripper { return answers(http.StatusForbidden, nil) }, 29 * time.Second},
+	} {
+		onFakeClock(t, name, func(t *testing.T) {
+			enterPod(t)
+			r, api := podRig(t, serves(pod), manager.Options{})
+			ran := newMoment()
+			r.add(hook("prompt", ran.mark)).start()
+			api.set(tc.answer())
+			if r.signal(); !happened(ran) {
+				t.Error("the hook waited for the Pod")
+			}
+			r.overrunsAt(tc.want)
+		})
+	}
+}
+
+func TestPodThatCannotBeRead(t *testing.T) {
+	for name, answer := range map[string]roundTripper{
+		"no permission": answers(http.StatusForbidden, nil),
+		"no such Pod":   answers(http.StatusNotFound, nil),
+		"no answer":     hangingAPI,
+	} {
+		onFakeClock(t, name, func(t *testing.T) {
+			enterPod(t)
+			r, _ := podRig(t, answer, manager.Options{})
+			if r.start(); !happened(r.Elected()) {
+				t.Error("the start waited for the Pod")
+			}
+			time.Sleep(time.Hour)
+			r.signal().overrunsAt(ceiling)
+			r.logsOnce("Cannot read the grace period from the Pod")
+			r.logsOnce("Shutdown limits", `"source"="default"`)
+		})
+	}
+}
+
+func TestPermissionThatComesLate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		enterPod(t)
+		r, api := podRig(t, answers(http.StatusForbidden, nil), manager.Options{})
+		r.start()
+		time.Sleep(10 * time.Second)
+		api.set(serves(newPod(30, 0)))
+		time.Sleep(time.Minute)
+		r.signal().overrunsAt(29 * time.Second)
+	})
+}
+
+func TestReportGoesToTheContainersOwnPath(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		pod := newPod(30, 0, 0)
+		pod.Spec.Containers[1].TerminationMessagePath = enterPod(t)
+		t.Setenv("LASTCALL_TERMINATION_LOG", "")
+		t.Setenv("CONTAINER_NAME", "b")
+		newRigWith(t, serves(pod), ctrl.Options{}, manager.Options{}).start().signal().exitsCleanlyAfter(0)
+		_, err := os.Stat(pod.Spec.Containers[1].TerminationMessagePath)
+		must(t, err)
+	})
+}
