@@ -17,7 +17,8 @@ const (
 	parallelPuts    = 4
 )
 
-var putBackoff = wait.Backoff{Duration: 20 * time.Millisecond, Factor: 3, Jitter: 0.2, Steps: 4}
+// putBackoff spreads its tries over most of the second that parking has.
+var putBackoff = wait.Backoff{Duration: 20 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: 6}
 
 // park writes entries to the store, and abandons what that does not confirm by
 // the deadline. The caller holds the lock.
@@ -85,8 +86,11 @@ func (q *Queue[T]) writeBlobs(ctx context.Context, entries []entry[T], items []I
 func (q *Queue[T]) put(ctx context.Context, key string, blob []byte) error {
 	var refusal error
 	err := wait.ExponentialBackoffWithContext(ctx, putBackoff, func(ctx context.Context) (bool, error) {
-		refusal = callStore(ctx, func() error { return q.opts.Store.Put(ctx, q.name, key, blob) })
-		return refusal == nil, nil
+		err := callStore(ctx, func() error { return q.opts.Store.Put(ctx, q.name, key, blob) })
+		if cutOff := err != nil && ctx.Err() != nil; !cutOff || refusal == nil { // the deadline must not hide the cause
+			refusal = err
+		}
+		return err == nil, nil
 	})
 	return cmp.Or(refusal, err)
 }

@@ -3,9 +3,9 @@ package flush_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -71,10 +71,45 @@ func TestParksWhileTheDrainHangs(t *testing.T) {
 	})
 }
 
+func TestWhatADrainSendsIsParkedInFewBlobs(t *testing.T) {
+	// A small queue parks whenever it is half full, so that it refuses nothing.
+	for opts, mostBlobs := range map[flush.QueueOptions]int{{}: 7, {Capacity: 20}: 51, {MaxBytes: 60}: 51} {
+		run(t, fmt.Sprint(opts.Capacity, " messages ", opts.MaxBytes, " bytes"), func(t *testing.T) {
+			store := newStore()
+			opts.Store = store.plain()
+			q := newQueue(t, failingSink[int](flush.RetryAfter(errDown, time.Hour)), opts)
+			took, err := stop(flush.ShutdownFunc(func(ctx context.Context) error {
+				errs := []error{q.OnShutdown(ctx)}
+				for i := range 500 {
+					time.Sleep(10 * time.Millisecond)
+					errs = append(errs, q.Send(i))
+				}
+				return errors.Join(errs...)
+			}))
+			equal(t, "error", err, nil)
+			equal(t, "took", took, 5*time.Second)
+			if blobs := len(store.content()); blobs > mostBlobs {
+				t.Errorf("got %d blobs, want at most %d", blobs, mostBlobs)
+			}
+			same(t, pickUp[int](t, store, flush.QueueOptions{}).Values(), upTo(500))
+		})
+	}
+}
+
 func TestWhatTheStoreDoesNotConfirmIsAbandoned(t *testing.T) {
 	for cause, newStore := range map[string]func() flush.Store{
 		"no permission":     func() flush.Store { return newStore().failing("put", errors.New("no permission")) },
 		"deadline exceeded": hangingStore,
+		"a slow refusal": func() flush.Store { // the deadline cuts its last try short
+			return newStore().through(func(ctx context.Context, _ string, _ func() error) error {
+				select {
+				case <-time.After(600 * time.Millisecond):
+					return errors.New("a slow refusal")
+				case <-ctx.Done():
+					return ctx.Err()
+				}
+			})
+		},
 		"panic: boom": func() flush.Store {
 			return newStore().through(func(context.Context, string, func() error) error { panic("boom") })
 		},
@@ -98,9 +133,9 @@ func TestWhatTheStoreDoesNotConfirmIsAbandoned(t *testing.T) {
 
 func TestParkingRetriesAPassingError(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var puts atomic.Int64
+		mended := time.Now().Add(parkAt + 500*time.Millisecond)
 		store := newStore().through(func(_ context.Context, op string, apply func() error) error {
-			if op == "put" && puts.Add(1) < 3 {
+			if op == "put" && time.Now().Before(mended) {
 				return errDown
 			}
 			return apply()

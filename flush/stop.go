@@ -108,11 +108,16 @@ func (q *Queue[T]) windDown() {
 
 	// The drain may still be going on. What it sends follows the rest.
 	q.gaveUp = true
+	var lastEviction time.Time
 	for !q.closed || q.stats.Pending > 0 {
-		if q.stats.Pending > 0 && !q.evicting {
-			q.evict(q.plan.ParkBy, cause)
-		} else {
+		switch next := q.evictionAfter(lastEviction); {
+		case q.stats.Pending == 0 || q.evicting:
 			q.wait(nil, never)
+		case time.Now().Before(next):
+			q.wait(nil, next)
+		default:
+			lastEviction = time.Now()
+			q.evict(q.plan.ParkBy, cause)
 		}
 	}
 	q.awaitClaims(&q.plan)
@@ -127,6 +132,16 @@ func (q *Queue[T]) windDown() {
 	})
 	q.finished = true
 	q.wake()
+}
+
+// evictionAfter returns when the next eviction is due. Messages gather for up to
+// a second while there is time and room, or each would get a blob of its own.
+func (q *Queue[T]) evictionAfter(last time.Time) time.Time {
+	halfFull := 2*q.stats.Pending >= int64(q.opts.Capacity) || q.bytes > 0 && 2*q.bytes >= q.opts.MaxBytes
+	if q.opts.Store == nil || q.closed || halfFull {
+		return last
+	}
+	return last.Add(min(time.Second, q.plan.ParkBy.Sub(last)/4))
 }
 
 // evict takes every pending message away from the workers, and parks or
