@@ -22,6 +22,9 @@ func call[R any](ctx context.Context, f func() (R, error)) (value R, crashed boo
 	done := make(chan struct{})
 	go window.Guard(func() (err error) {
 		r.value, err = f()
+		if err != nil {
+			_, _ = err.Error(), verdictOf(err) // a nil pointer in an error panics here, under the guard
+		}
 		r.returned = true
 		return err
 	}, func(err error) {

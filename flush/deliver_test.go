@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"runtime"
 	"slices"
 	"sync"
@@ -134,6 +135,7 @@ var misbehaviours = map[string]func(ctx context.Context, batch int) (int, error)
 	"negative":     func(context.Context, int) (int, error) { return -1, nil },
 	"-1 and error": func(context.Context, int) (int, error) { return -1, errDown },
 	"blames -1":    func(context.Context, int) (int, error) { return -1, flush.Permanent(errDown) },
+	"nil pointer":  func(context.Context, int) (int, error) { return 0, (*fs.PathError)(nil) },
 	"no progress":  func(context.Context, int) (int, error) { return 0, nil },
 }
 
