@@ -1,6 +1,7 @@
 package telegram_test
 
 import (
+	"context"
 	"net/http"
 	"slices"
 	"strings"
@@ -103,6 +104,20 @@ func TestOutagesLoseNothing(t *testing.T) {
 				if gap := calls[i+1].Time.Sub(call.Time); call.Status == http.StatusTooManyRequests && gap < 5*time.Second {
 					t.Errorf("called again %v after a 429", gap)
 				}
+			}
+		})
+	}
+}
+
+func TestThePaceDoesNotHideWhyMessagesWereAbandoned(t *testing.T) {
+	for left := 8 * time.Second; left < 9*time.Second; left += 100 * time.Millisecond {
+		inGroup(t, func(t *testing.T, api *botapi.Server, q *flush.Queue[string], _ *logtest.Log) {
+			api.SetMode(botapi.BadGateway)
+			sinktest.Send(t, q, "text")
+			ctx, cancel := context.WithTimeout(t.Context(), left)
+			defer cancel()
+			if err := q.OnShutdown(ctx); err == nil || !strings.Contains(err.Error(), "502 Bad Gateway") {
+				t.Errorf("after %v: got %v", left, err)
 			}
 		})
 	}

@@ -3,6 +3,7 @@ package chat
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"time"
 
@@ -29,10 +30,11 @@ type pacer struct {
 	calls     *rate.Limiter // every request
 	posts     *rate.Limiter // only those that posted a message
 	notBefore time.Time     // for burstGap, or as the service asked
+	reason    error         // for a wait that is handed to the queue
 }
 
 func newPacer(perMinute int) pacer {
-	p := pacer{calls: rate.NewLimiter(1, burst), posts: rate.NewLimiter(1, burst)}
+	p := pacer{calls: rate.NewLimiter(1, burst), posts: rate.NewLimiter(1, burst), reason: errPacing}
 	if perMinute > 0 {
 		// The burst is part of the minute's allowance.
 		p.posts = rate.NewLimiter(rate.Limit(perMinute-burst)/60, burst)
@@ -59,7 +61,7 @@ func (p *pacer) wait(ctx context.Context, hasRoom bool) error {
 		return ctx.Err()
 	}
 	if deadline, ok := ctx.Deadline(); ok && (delay > time.Until(deadline)/2 || delay > longWait && hasRoom) {
-		return flush.RetryAfter(errPacing, delay)
+		return flush.RetryAfter(p.reason, delay)
 	}
 	select {
 	case <-time.After(delay):
@@ -75,6 +77,10 @@ func (p *pacer) count(start time.Time, err error) {
 	p.calls.Reserve()
 	if err == nil {
 		p.posts.Reserve()
+		p.reason = errPacing
+	} else {
+		// The queue reports only the last error. This takes its words, not its marks.
+		p.reason = fmt.Errorf("%w, after: %s", errPacing, err.Error())
 	}
 	if t, ok := errors.AsType[*throttledError](err); ok {
 		p.notBefore = time.Now().Add(t.wait)

@@ -8,14 +8,14 @@ import (
 	"unicode"
 )
 
-// MaxTextBytes is the size of the longest message that is split and sent.
-const MaxTextBytes = 64 << 10
+// maxTextBytes is the size of the longest message that is split and sent.
+const maxTextBytes = 64 << 10
 
 // check returns why no service would be asked to post text, or nil.
 func check(text string) error {
 	switch {
-	case len(text) > MaxTextBytes:
-		return fmt.Errorf("the message has %d bytes, and the limit is %d", len(text), MaxTextBytes)
+	case len(text) > maxTextBytes:
+		return fmt.Errorf("the message has %d bytes, and the limit is %d", len(text), maxTextBytes)
 	case blank(text):
 		return errors.New("the message is blank")
 	}

@@ -40,6 +40,9 @@ func ParseURL(name, value string) (*url.URL, error) {
 	case u.Hostname() == "":
 		return nil, fmt.Errorf("%s has no host", name)
 	}
+	if _, err := strconv.ParseUint(cmp.Or(u.Port(), "0"), 10, 16); err != nil {
+		return nil, fmt.Errorf("%s has a port above 65535", name)
+	}
 	return u, nil
 }
 

@@ -39,6 +39,7 @@ func TestBadURLsAreNamedButNotQuoted(t *testing.T) {
 		"https://h.invalid/SECRET%zz": "not a valid URL",
 		"https://h.invalid/SECRET x":  "not a valid URL",
 		"https://h.invalid:SECRET/":   "not a valid URL",
+		"https://h.invalid:80800/":    "port",
 	} {
 		_, err := ParseURL("WebhookURL", value)
 		if text := fmt.Sprint(err); !strings.HasPrefix(text, "WebhookURL ") || !strings.Contains(text, want) || strings.Contains(text, "SECRET") {
