@@ -39,13 +39,13 @@ type member = window.Member
 // a second at most.
 type Recorder struct {
 	member
-	queue                *flush.Queue[*series]
+	queue                *flush.Queue[*message]
 	scheme               *runtime.Scheme
 	controller, instance string
 	sized                bool // the queue has MaxBytes
 
 	mu     sync.Mutex // held across Send, so that Flush covers what was folded
-	recent *lru.Cache // of identity to *series
+	recent *lru.Cache // of identity to the series' latest *message
 }
 
 var (
@@ -104,17 +104,20 @@ func (r *Recorder) AnnotatedEventf(regarding, related runtime.Object, annotation
 	defer r.mu.Unlock()
 	now := time.Now()
 	known, _ := r.recent.Get(id)
-	s, _ := known.(*series)
-	if s == nil || !s.repeat(now) {
+	var s *series
+	switch last, _ := known.(*message); {
+	case last == nil || !last.repeat(now):
 		s = newSeries(rec.stamped(now))
-		r.recent.Add(id, s)
+	case last.taken.Load():
+		s = last.series
+	default:
+		return // the message that is waiting will carry the new count
 	}
-	if s.queued.Swap(true) {
-		return
-	}
-	s.sizing.Store(r.sized)
-	if r.queue.Send(s) != nil {
-		s.queued.Store(false)
+	m := &message{series: s}
+	m.sizing.Store(r.sized)
+	r.recent.Add(id, m)
+	if r.queue.Send(m) != nil {
+		m.taken.Store(true)
 	}
 }
 

@@ -14,17 +14,8 @@ import (
 // seriesGap is the silence that ends a series, as in client-go.
 const seriesGap = 6 * time.Minute
 
-// series is an Event with its repeats, and the queue's message.
-//
-// The queue holds a pointer, and the count is read only when the message leaves
-// it. So a repeat needs no message while one is waiting, and a count that has not
-// been written always has a message that the queue's accounts answer for.
+// series is an Event with its repeats.
 type series struct {
-	// queued is set while the queue holds a message that has yet to read the count.
-	queued atomic.Bool
-	// sizing is set while the next MarshalJSON is Send's, for MaxBytes.
-	sizing atomic.Bool
-
 	mu     sync.Mutex
 	record record // its Series is replaced, never modified
 
@@ -61,22 +52,36 @@ func (s *series) peek() record {
 	return s.record
 }
 
-// take reads the count for a message. The next repeat sends a new one.
-func (s *series) take() record {
-	s.queued.Store(false)
-	return s.peek()
+// message is what the queue holds.
+//
+// The count is read only when the message leaves the queue. So a repeat needs no
+// message while one is waiting, and a count that has not been written always has
+// a message that the queue's accounts answer for.
+type message struct {
+	*series
+	// taken belongs to the message and not to the series, or every retry of an old
+	// message would make room for one more.
+	taken atomic.Bool
+	// sizing is set while the next MarshalJSON is Send's, for MaxBytes.
+	sizing atomic.Bool
+}
+
+// take reads the count. If m is the series' latest, the next repeat sends another.
+func (m *message) take() record {
+	m.taken.Store(true)
+	return m.peek()
 }
 
 // MarshalJSON is how a message leaves the queue when it is parked.
-func (s *series) MarshalJSON() ([]byte, error) {
-	if s.sizing.Swap(false) {
-		return json.Marshal(s.peek())
+func (m *message) MarshalJSON() ([]byte, error) {
+	if m.sizing.Swap(false) {
+		return json.Marshal(m.peek())
 	}
-	return json.Marshal(s.take())
+	return json.Marshal(m.take())
 }
 
 // UnmarshalJSON restores a parked message.
-func (s *series) UnmarshalJSON(data []byte) error {
-	s.turn = make(chan struct{}, 1)
-	return json.Unmarshal(data, &s.record)
+func (m *message) UnmarshalJSON(data []byte) error {
+	m.series = newSeries(record{})
+	return json.Unmarshal(data, &m.record)
 }

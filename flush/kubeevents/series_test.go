@@ -67,6 +67,35 @@ func TestAHotLoopIsFolded(t *testing.T) {
 	}
 }
 
+func TestAHotLoopBuildsNoBacklogInAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var api requests
+		cfg, failures := failing(api.config(), false)
+		r, _ := newRecorder(t, cfg, flush.QueueOptions{})
+		loop := func(d time.Duration) {
+			for end := time.Now().Add(d); time.Now().Before(end); time.Sleep(200 * time.Millisecond) {
+				warn(r, pod("shop", "hot"), "note")
+			}
+		}
+		failures.Store(1 << 30)
+		loop(5 * time.Minute)
+		if stats := r.Stats(); stats.Pending > 2 {
+			t.Errorf("one series has become %+v", stats)
+		}
+		failures.Store(0)
+		loop(time.Minute)
+		warn(r, pod("shop", "web"), "news")
+		loop(1200 * time.Millisecond)
+		api.mu.Lock()
+		creates := api.creates
+		api.mu.Unlock()
+		if creates != 2 {
+			t.Errorf("a new Event still waits behind the series: %+v", r.Stats())
+		}
+		drain(t, r)
+	})
+}
+
 func TestOnlyIdenticalRecentEventsAreFolded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var api requests

@@ -27,7 +27,7 @@ type writeState struct {
 	notBefore time.Time
 }
 
-type item = flush.Item[*series]
+type item = flush.Item[*message]
 
 // Deliver writes the leading Events at once. Those behind a failure are offered
 // again, and then cost no second request.
@@ -62,10 +62,10 @@ func (k *sink) forbidden(ctx context.Context, batch []item, err error) error {
 	return err
 }
 
-// distinct returns the first few series that differ in key. It skips a repeated
+// distinct returns the first few messages that differ in key. It skips a repeated
 // key, or stops there.
-func distinct(batch []item, key func(record) string, stop bool) []*series {
-	var found []*series
+func distinct(batch []item, key func(record) string, stop bool) []*message {
+	var found []*message
 	seen := map[string]bool{}
 	for _, item := range batch {
 		k := key(item.Value.peek())
@@ -79,29 +79,29 @@ func distinct(batch []item, key func(record) string, stop bool) []*series {
 	return found
 }
 
-func (k *sink) writeAll(ctx context.Context, all []*series) []error {
+func (k *sink) writeAll(ctx context.Context, all []*message) []error {
 	errs := make([]error, len(all))
 	var wg sync.WaitGroup
-	for i, s := range all {
-		wg.Go(func() { errs[i] = k.write(ctx, s) })
+	for i, m := range all {
+		wg.Go(func() { errs[i] = k.write(ctx, m) })
 	}
 	wg.Wait()
 	return errs
 }
 
 // write brings the API server up to date with a series.
-func (k *sink) write(ctx context.Context, s *series) error {
+func (k *sink) write(ctx context.Context, m *message) error {
 	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
+	case m.turn <- struct{}{}:
+		defer func() { <-m.turn }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	state := &s.state
-	if countOf(s.peek()) > state.count {
+	state := &m.state
+	if countOf(m.peek()) > state.count {
 		pause(ctx, time.Until(state.notBefore))
 	}
-	rec := s.take()
+	rec := m.take()
 	if countOf(rec) == state.count {
 		return state.rejection
 	}
