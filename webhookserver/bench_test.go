@@ -145,7 +145,7 @@ func admit(b *testing.B, c client) (seconds, allocations float64) {
 			for range each {
 				req, _ := http.NewRequest(http.MethodPost, c.url("/validate"), strings.NewReader(review))
 				req.Header.Set("Content-Type", "application/json")
-				if a := answerOf(c.RoundTrip(req)); !strings.Contains(a.body, `"allowed":true`) { //nolint:bodyclose // answerOf closes it
+				if a := answerOf(c.RoundTrip(req)); !strings.Contains(a.body, `"allowed":true`) {
 					b.Errorf("got %+v", a)
 					return
 				}

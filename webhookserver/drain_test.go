@@ -373,7 +373,7 @@ func TestAHandlerIsAwaitedAfterItsClientHasLeft(t *testing.T) {
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, r.url("/"), nil)
 		must(t, err)
 		c := r.start().client()
-		wantError(t, answerOf(c.RoundTrip(req)).err) //nolint:bodyclose // answerOf closes it
+		wantError(t, answerOf(c.RoundTrip(req)).err)
 		pass(0)
 		c.CloseIdleConnections()
 		r.signal()
@@ -407,7 +407,7 @@ func TestASlowReaderGetsTheWholeReply(t *testing.T) {
 		r.handle("/", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, body) })
 		c := r.start().client()
 		c.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 16 << 10}
-		resp, err := c.open("/") //nolint:bodyclose // answerOf closes it
+		resp, err := c.open("/")
 		must(t, err)
 		r.signal()
 		resp.Body = slowBody{resp.Body, 4 << 10, 50 * time.Millisecond}

@@ -206,10 +206,10 @@ func (c *conn) Close() error {
 		return net.ErrClosed
 	case gently && (time.Now().Before(until) || unsent(c.socket) || readable(c.socket)) && c.CloseWrite() == nil:
 		go c.linger(until)
-		return nil
 	default:
-		return c.drop()
+		c.drop()
 	}
+	return nil
 }
 
 // linger discards input until the client closes, or until the given time and
@@ -235,15 +235,14 @@ func (c *conn) linger(until time.Time) {
 }
 
 // drop closes the connection at once.
-func (c *conn) drop() error {
+func (c *conn) drop() {
 	c.mu.Lock()
 	again := c.dropped
 	c.closing, c.dropped = true, true
 	c.review()
 	c.mu.Unlock()
-	if again {
-		return net.ErrClosed
+	if !again {
+		c.Conn.Close()
+		c.drain.forget(func() { delete(c.drain.conns, c) })
 	}
-	defer c.drain.forget(func() { delete(c.drain.conns, c) })
-	return c.Conn.Close()
 }

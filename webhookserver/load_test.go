@@ -55,7 +55,7 @@ func TestNoHTTP2StreamBreaksOrRepeats(t *testing.T) {
 					for last := false; !last; inStride() {
 						last = !old.running()
 						req, _ := http.NewRequest(http.MethodPost, c.url("/"), strings.NewReader("order"))
-						answerOf(c.RoundTrip(req)).want(t, 200, "") //nolint:bodyclose // answerOf closes it
+						answerOf(c.RoundTrip(req)).want(t, 200, "")
 						answered.Add(1)
 					}
 				})

@@ -76,7 +76,7 @@ func TestAFileReachesASlowReader(t *testing.T) {
 	writeFile(t, dir, "big", body)
 	onLoopback(t, allProtocols, func(t *testing.T, r *rig) {
 		r.handle("/big", func(w http.ResponseWriter, req *http.Request) { http.ServeFile(w, req, filepath.Join(dir, "big")) })
-		resp, err := r.start().client().open("/big") //nolint:bodyclose // answerOf closes it
+		resp, err := r.start().client().open("/big")
 		must(t, err)
 		r.signal()
 		resp.Body = slowBody{resp.Body, 128 << 10, 100 * time.Microsecond}

@@ -25,7 +25,7 @@ func TestServerSentEventsSayGoodbye(t *testing.T) {
 			<-webhookserver.Stopping(req.Context())
 			fmt.Fprintf(w, "data: goodbye after %v, context %v\n\n", time.Since(r.signalled), req.Context().Err())
 		}))
-		resp, err := r.client().open("/events") //nolint:bodyclose // answerOf closes it
+		resp, err := r.client().open("/events")
 		must(t, err)
 		pass(time.Minute)
 		r.signal()

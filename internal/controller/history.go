@@ -82,7 +82,7 @@ func (p *podHistory) firstSight(container string, state *corev1.ContainerStateTe
 	if p.seen == nil {
 		p.seen = map[string][]run{}
 	}
-	runs := append(p.seen[container], this)
-	p.seen[container] = runs[max(0, len(runs)-runsKept):]
+	runs := p.seen[container]
+	p.seen[container] = append(runs[max(0, len(runs)+1-runsKept):], this)
 	return true
 }
