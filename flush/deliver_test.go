@@ -131,7 +131,7 @@ var misbehaviours = map[string]func(ctx context.Context, batch int) (int, error)
 	"exits":        func(context.Context, int) (int, error) { runtime.Goexit(); return 0, nil },
 	"hangs":        func(ctx context.Context, _ int) (int, error) { <-ctx.Done(); return 0, ctx.Err() },
 	"deaf":         func(context.Context, int) (int, error) { time.Sleep(time.Hour); return 0, errDown },
-	"too many":     func(_ context.Context, batch int) (int, error) { return batch + 1, nil },
+	"too many":     func(ctx context.Context, batch int) (int, error) { return batch + 1, ctx.Err() },
 	"negative":     func(context.Context, int) (int, error) { return -1, nil },
 	"-1 and error": func(context.Context, int) (int, error) { return -1, errDown },
 	"blames -1":    func(context.Context, int) (int, error) { return -1, flush.Permanent(errDown) },

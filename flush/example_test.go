@@ -47,7 +47,7 @@ func ExampleQueue() {
 	})
 	alerts, err := flush.NewQueue("alerts", sink, flush.QueueOptions{})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	_ = alerts.Send("disk almost full") // a refusal is counted and logged as well
 	_ = alerts.Send("")
@@ -93,7 +93,7 @@ func Example_handOver() {
 	defer os.RemoveAll(dir)
 	store, err := dirstore.New(dir)
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 
 	old, _ := flush.NewQueue("alerts", rateLimited, flush.QueueOptions{Store: store})

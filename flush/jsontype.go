@@ -11,7 +11,7 @@ import (
 // survivesJSON refuses a type whose values would not come back from JSON.
 func survivesJSON(t reflect.Type) error {
 	if err := checkJSON(t, map[reflect.Type]bool{}); err != nil {
-		return fmt.Errorf("Store and MaxBytes need messages that survive JSON, and %s does not: %w", t, err) //nolint:staticcheck // it starts with a field's name
+		return fmt.Errorf("Store and MaxBytes need messages that survive JSON, and %s does not: %w", t, err)
 	}
 	return nil
 }

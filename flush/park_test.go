@@ -13,6 +13,7 @@ import (
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
 	"github.com/lastcall-k8s/lastcall/internal/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 func hangingStore() flush.Store {
@@ -69,6 +70,39 @@ func TestParksWhileTheDrainHangs(t *testing.T) {
 		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Parked: 2})
 		same(t, pickUp[int](t, store, flush.QueueOptions{}).Values(), upTo(2))
 	})
+}
+
+func TestParksWhenServingEndsWithoutASignal(t *testing.T) {
+	for name, c := range map[string]struct {
+		end     func(*window.Window, error)
+		inState bool
+		took    time.Duration
+	}{
+		"a runnable fails":                      {(*window.Window).Fail, false, parkAt},
+		"a runnable fails, and no hook is run":  {(*window.Window).Fail, true, 0},
+		"the lease is lost":                     {(*window.Window).Abort, false, 0},
+		"the lease is lost, and no hook is run": {(*window.Window).Abort, true, 0},
+	} {
+		run(t, name, func(t *testing.T) {
+			store, failure := newStore(), errors.New("failure")
+			q := newQueue(t, slowSink[int](time.Hour), flush.QueueOptions{Store: store.plain()})
+			part := window.PartOf(q)
+			if c.inState {
+				part = window.StatePart("state", flush.ShutdownFunc(q.OnShutdown))
+			}
+			w := window.New(window.Config{Budget: window.Budget{Option: grace}, Values: t.Context()})
+			equal(t, "Join", w.Join(part), nil)
+			send(t, q, upTo(3)...)
+			synctest.Wait()
+
+			start := time.Now()
+			err := w.Run(t.Context(), func() { c.end(w, failure) }).Err
+			between(t, "took", time.Since(start), c.took, c.took+100*time.Millisecond)
+			equal(t, "returns the cause", errors.Is(err, failure), true)
+			equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3, Parked: 3})
+			same(t, pickUp[int](t, store, flush.QueueOptions{}).Values(), upTo(3))
+		})
+	}
 }
 
 func TestWhatADrainSendsIsParkedInFewBlobs(t *testing.T) {

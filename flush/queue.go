@@ -237,7 +237,7 @@ func (q *Queue[T]) Stats() Stats {
 	return q.stats
 }
 
-// OnShutdown, in a hook, hands the queue to the shutdown and returns at once.
+// OnShutdown hands the queue to the shutdown and returns at once, if in a hook.
 // The queue keeps accepting until servers, runnables and hooks have stopped,
 // and then delivers the rest, so a hook must not close what the sink needs.
 //

@@ -149,11 +149,11 @@ func TestMetrics(t *testing.T) {
 		got := map[string]float64{}
 		for _, family := range families {
 			for _, m := range family.GetMetric() {
-				key := family.GetName()
+				key := []string{family.GetName()}
 				for _, label := range m.GetLabel() {
-					key += "/" + label.GetValue()
+					key = append(key, label.GetValue())
 				}
-				got[key] = m.GetGauge().GetValue() + m.GetCounter().GetValue()
+				got[strings.Join(key, "/")] = m.GetGauge().GetValue() + m.GetCounter().GetValue()
 			}
 		}
 		for key, want := range map[string]float64{

@@ -32,19 +32,19 @@ func Example() {
 
 	sink, err := httpsink.New[Order](httpsink.Options{URL: receiver.URL, Source: "/shop", Type: "com.example.order"})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	orders, err := flush.NewQueue("orders", sink, flush.QueueOptions{})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	if err := orders.Send(Order{Number: 42}); err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 
 	// In an operator, mgr.Add(orders) takes the place of this call.
 	if err := orders.OnShutdown(context.Background()); err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	// Output: /shop com.example.order 42
 }

@@ -42,7 +42,8 @@ func TestTheRequest(t *testing.T) {
 		w.WriteHeader(http.StatusAccepted)
 	}))
 	defer server.Close()
-	given := http.Header{" authorization ": {"Bearer token\n"}, "content-type": {"text/plain"}, "Host": {"broker"}}
+	given := http.Header{"content-type": {"text/plain"}, "Host": {"broker"}}
+	given.Set(" authorization ", "Bearer token\n")
 	sink, err := httpsink.New[map[string]int](httpsink.Options{URL: server.URL + "/in?v=1\n", Header: given, Source: " /shop ", Type: "order\n"})
 	if err != nil {
 		t.Fatal(err)

@@ -27,19 +27,19 @@ func Example() {
 
 	sink, err := slack.New(slack.Options{WebhookURL: server.URL})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	alerts, err := flush.NewQueue("slack", sink, flush.QueueOptions{})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	if err := alerts.Send("<!channel> notifies nobody"); err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 
 	// In an operator, mgr.Add(alerts) takes the place of this call.
 	if err := alerts.OnShutdown(context.Background()); err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	// Output: &lt;!channel&gt; notifies nobody
 }

@@ -136,7 +136,7 @@ func peek(ctx context.Context, s *subject, key string, blob []byte, byListing bo
 	if keys, err := s.List(ctx, s.queue); err != nil || len(keys) == 0 {
 		return err
 	} else if !slices.Equal(keys, []string{key}) {
-		return fmt.Errorf("List during the put of %q: got %q", key, keys)
+		return fmt.Errorf("a List during the put of %q: got %q", key, keys)
 	}
 	return s.holds(ctx, key, blob)
 }
@@ -176,7 +176,7 @@ func checkContext(ctx context.Context, s *subject) error {
 	}
 	if err := s.puts(ended, "k", blob); err == nil {
 		if err := s.holds(ctx, "k", blob); err != nil {
-			return fmt.Errorf("Put returned nil, but: %w", err)
+			return fmt.Errorf("the Put returned nil, but: %w", err)
 		}
 	}
 	return cmp.Or(s.puts(ctx, "k", blob), honest(s.holds(ended, "k", blob)), honest(s.lists(ended, "k")), s.deletes(ctx, "k"))

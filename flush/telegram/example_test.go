@@ -18,19 +18,19 @@ func Example() {
 
 	sink, err := telegram.New(telegram.Options{Token: botapi.Token, ChatID: "-1001234567890", BaseURL: server.URL})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	alerts, err := flush.NewQueue("alerts", sink, flush.QueueOptions{})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	if err := alerts.Send("shop/web-0 was killed"); err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 
 	// In an operator, mgr.Add(alerts) takes the place of this call.
 	if err := alerts.OnShutdown(context.Background()); err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	fmt.Println(api.Messages()[0].Text)
 	// Output: shop/web-0 was killed

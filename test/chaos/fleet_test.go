@@ -110,8 +110,9 @@ func (p *process) await(limit time.Duration, ok func() bool) bool {
 	return true
 }
 
-func (p *process) reaches(kind string) bool {
-	return p.await(patience, func() bool { return len(p.all(kind)) > 0 })
+// reaches waits for an event, or for the end of a process that is killed before it.
+func (p *process) reaches(kind string) {
+	p.await(patience, func() bool { return len(p.all(kind)) > 0 })
 }
 
 func (p *process) killed() bool {

@@ -167,7 +167,7 @@ type flakyProxy struct {
 
 func (p flakyProxy) RoundTrip(req *http.Request) (resp *http.Response, err error) {
 	err = p.replica.unreliably(func() error {
-		resp, err = p.next.RoundTrip(req)
+		resp, err = p.next.RoundTrip(req) //nolint:bodyclose // it is returned, or closed below
 		return err
 	})
 	if !errors.Is(err, errInjected) {
