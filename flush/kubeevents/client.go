@@ -6,11 +6,13 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	eventsclient "k8s.io/client-go/kubernetes/typed/events/v1"
 	"k8s.io/client-go/rest"
@@ -21,7 +23,10 @@ import (
 const maxAnswerBytes = 1 << 20
 
 // sink writes series to the API server.
-type sink struct{ client rest.Interface }
+type sink struct {
+	client      rest.Interface
+	lastWritten atomic.Pointer[eventsv1.Event]
+}
 
 func newSink(cfg *rest.Config) (*sink, error) {
 	cfg = rest.CopyConfig(cfg)
@@ -42,7 +47,7 @@ func newSink(cfg *rest.Config) (*sink, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &sink{client.RESTClient()}, nil
+	return &sink{client: client.RESTClient()}, nil
 }
 
 type boundedTransport struct{ next http.RoundTripper }
@@ -83,6 +88,17 @@ func (k *sink) setCount(ctx context.Context, e *eventsv1.Event) error {
 		return &eventError{err} // new Events, which may be allowed, must not wait for a count
 	}
 	return err
+}
+
+// stillAllowed asks, by a dry run, whether the last Event could be written again.
+func (k *sink) stillAllowed(ctx context.Context) bool {
+	e := k.lastWritten.Load()
+	if e == nil {
+		return false
+	}
+	// Encoding modifies its object, which other workers may be using.
+	err := do(ctx, k.client.Post().Param("dryRun", metav1.DryRunAll).Body(e.DeepCopy()), e)
+	return err == nil || apierrors.IsAlreadyExists(err)
 }
 
 // do leaves retries to the queue, which knows how much time there is.

@@ -229,6 +229,12 @@ func TestPermission(t *testing.T) {
 	if stats := r.Stats(); stats.Rejected != 1 || counts(t, allowed)["b"] != 2 {
 		t.Errorf("with permission in one namespace: %+v, %v", stats, counts(t, allowed))
 	}
+
+	warn(r, pod(offLimits, "web"), "alone in the queue")
+	drain(t, r)
+	if stats := r.Stats(); stats.Rejected != 2 {
+		t.Errorf("after a write to the allowed namespace: %+v", stats)
+	}
 }
 
 func expired(t *testing.T) context.Context {

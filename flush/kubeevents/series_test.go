@@ -142,6 +142,31 @@ func TestAThousandEventsFitTheCeilingBesideHotLoops(t *testing.T) {
 	})
 }
 
+func TestAForbiddenEventIsKeptOnlyIfAllAre(t *testing.T) {
+	for revoked, want := range map[bool]flush.Stats{
+		false: {Accepted: 2, Delivered: 1, Rejected: 1},
+		true:  {Accepted: 2, Delivered: 1, Pending: 1},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var writes atomic.Int32
+			r, _ := newRecorder(t, answering(func(w http.ResponseWriter, r *http.Request) {
+				if !strings.Contains(r.URL.Path, "/shop/") || revoked && writes.Load() > 0 {
+					w.WriteHeader(http.StatusForbidden)
+				} else if !r.URL.Query().Has("dryRun") {
+					writes.Add(1)
+				}
+			}), flush.QueueOptions{})
+			warn(r, pod("shop", "web"), "note")
+			drain(t, r)
+			warn(r, pod("", "node"), "note")
+			synctest.Wait()
+			if got := r.Stats(); got != want || writes.Load() != 1 {
+				t.Errorf("revoked: %v: got %+v after %d writes, want %+v", revoked, got, writes.Load(), want)
+			}
+		})
+	}
+}
+
 func TestAnswersAreClassified(t *testing.T) {
 	for _, c := range []struct {
 		status             int

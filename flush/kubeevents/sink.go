@@ -3,6 +3,7 @@ package kubeevents
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -48,16 +49,13 @@ func (k *sink) Deliver(ctx context.Context, batch []item) (int, error) {
 // forbidden tells a namespace that is off limits, which must not hold up the
 // others, from missing permission as such, by trying the other namespaces.
 func (k *sink) forbidden(ctx context.Context, batch []item, err error) error {
-	others := distinct(batch, func(rec record) string { return rec.Event.Namespace }, false)[1:]
-	for _, otherErr := range k.writeAll(ctx, others) {
-		if otherErr != nil {
-			continue
-		}
-		// Permission may have been granted in between.
-		if err = k.write(ctx, batch[0].Value); apierrors.IsForbidden(err) {
-			return &eventError{err}
-		}
-		break
+	others := distinct(batch, func(rec record) string { return rec.Event.Namespace }, false)
+	if !slices.Contains(k.writeAll(ctx, others[1:]), nil) && !k.stillAllowed(ctx) {
+		return err
+	}
+	// Permission may have been granted in between.
+	if err = k.write(ctx, others[0]); apierrors.IsForbidden(err) {
+		return &eventError{err}
 	}
 	return err
 }
@@ -108,6 +106,9 @@ func (k *sink) write(ctx context.Context, m *message) error {
 	err := rec.check()
 	if err == nil {
 		err = k.upsert(ctx, &rec.Event, state.exists)
+	}
+	if err == nil {
+		k.lastWritten.Store(&rec.Event)
 	}
 	if err == nil || blamesEvent(err) {
 		if countOf(rec) > 1 {
