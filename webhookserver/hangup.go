@@ -50,11 +50,13 @@ func (c *conn) startDrain(latest time.Time) {
 // cannot: on HTTP/2, and in a write that the client does not take.
 func (c *conn) watchFresh() {
 	wait := max(time.Until(c.due()), 0)
-	time.AfterFunc(wait, func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.review()
-	})
+	if wait > 0 {
+		time.AfterFunc(wait, func() {
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			c.review()
+		})
+	}
 	time.AfterFunc(wait+backstop, c.dropIfFresh)
 }
 

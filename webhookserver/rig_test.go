@@ -155,12 +155,15 @@ func newRig(t testing.TB, p protocol, listener net.Listener, dial dialFunc) *rig
 func (r *rig) build(state flush.AppShutdown) *rig {
 	r.Server = webhookserver.NewWithState(r.opts, state)
 	r.handle("/sleep", func(w http.ResponseWriter, req *http.Request) {
-		d, _ := time.ParseDuration(req.URL.Query().Get("for"))
-		select {
-		case <-time.After(d):
-			fmt.Fprint(w, "slept")
-		case <-req.Context().Done():
+		// In a bubble, timers of zero on several goroutines at once crash the race detector.
+		if d, _ := time.ParseDuration(req.URL.Query().Get("for")); d > 0 {
+			select {
+			case <-time.After(d):
+			case <-req.Context().Done():
+				return
+			}
 		}
+		fmt.Fprint(w, "slept")
 	})
 	return r
 }
