@@ -2,6 +2,7 @@ package window
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -24,7 +25,7 @@ func (w *Window) Run(signal context.Context, start func()) Result {
 	<-w.Stopping()
 	w.hurryQueues()
 	w.phase(Draining)
-	w.log.Info("Shutting down", "cause", context.Cause(w.work).Error(), "ceiling", w.Limits().Ceiling.String())
+	w.logOpening()
 	settled := w.settledAfterCut()
 	wait := func(e event) {
 		select {
@@ -44,6 +45,14 @@ func (w *Window) Run(signal context.Context, start func()) Result {
 	result := w.end(queues)
 	w.phase(Stopped)
 	return result
+}
+
+func (w *Window) logOpening() {
+	cause := "signal"
+	if err := context.Cause(w.work); !errors.Is(err, ErrShuttingDown) {
+		cause = err.Error()
+	}
+	w.log.Info("Shutting down", "cause", cause, "ceiling", w.Limits().Ceiling.String())
 }
 
 func (w *Window) phase(p Phase) {
