@@ -14,8 +14,7 @@ BIN := $(CURDIR)/bin
 GO := CGO_ENABLED=0 go
 # The race detector needs a C compiler.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
-# hack/tools only pins versions; it has no package to check.
-MODULES := . $(filter-out hack/tools,$(patsubst %/go.mod,%,$(wildcard hack/*/go.mod)))
+MODULES := . $(patsubst %/go.mod,%,$(wildcard hack/*/go.mod))
 MICROMAMBA := $(shell command -v micromamba)
 
 CONTROLLER_GEN := bin/controller-gen
@@ -88,13 +87,14 @@ ifeq ($(E2E_KUBECONFIG),)
 test-e2e: $(if $(MICROMAMBA),$(KUBERNETES)/bin/kube-apiserver)
 endif
 
+# The tests generate load, and under the race detector would take the cores that the cluster needs.
 .PHONY: test-e2e
 test-e2e: $(KUSTOMIZE) ## Test the shipped manifests on a real kubelet: a throwaway one, or E2E_KUBECONFIG's.
 	$(if $(E2E_KUBECONFIG),,hack/cluster/cluster.sh check)
 	$(MAKE) --no-print-directory image IMG=e2e.test/manager:e2e
 	GOOS=linux $(GO) build -o bin/linux/fixture ./test/e2e/fixture
 	$(MKIMAGE) -tag e2e.test/fixture:e2e -o bin/fixture.tar bin/linux/fixture
-	go test $(RACE) -tags e2e -c -o bin/e2e.test ./test/e2e
+	$(GO) test -tags e2e -c -o bin/e2e.test ./test/e2e
 	K8S_BIN="$${K8S_BIN:-$(CURDIR)/$(KUBERNETES)/bin}" E2E_ARCHIVES="bin/image.tar bin/fixture.tar" \
 		hack/e2e.sh bin/e2e.test -test.v -test.timeout 30m $(TESTFLAGS)
 

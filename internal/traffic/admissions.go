@@ -22,8 +22,9 @@ import (
 // Warning is part of what the webhook says of [Workload].
 const Warning = "preStop sleep"
 
-// maxInFlight bounds the calls that wait on a stalled server.
-const maxInFlight = 256
+// maxInFlight makes the load give way to a busy API server and catch up later,
+// rather than slow down the operator's own calls to it.
+const maxInFlight = 16
 
 // Source sends traffic to one namespace.
 type Source struct {

@@ -14,8 +14,8 @@ import (
 func TestSteadyKeepsItsRateAndCountsLateFailures(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		stop := Steady(100, func(n int) error {
-			time.Sleep(2 * time.Second)
-			if n%10 == 0 {
+			time.Sleep(100 * time.Millisecond)
+			if n%10 == 9 {
 				return errors.New("refused")
 			}
 			return nil
