@@ -29,7 +29,7 @@ import (
 // holdOpen adds a hook that lasts until the test closes the gate.
 func (l *live) holdOpen() (began moment) {
 	began = newMoment()
-	l.add(hook("held", func(ctx context.Context) error {
+	l.add(hook("held", func(context.Context) error {
 		close(began)
 		<-l.gate
 		return nil

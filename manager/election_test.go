@@ -129,9 +129,9 @@ func TestLeaseIsReleasedWhenLeaderWorkHasReturned(t *testing.T) {
 		r.add(worker{"leader", true, stopsIn(time.Second)}, worker{"everywhere", false, stopsIn(7 * time.Second)},
 			hook("flush", takes(8*time.Second))).start().signal()
 
-		time.Sleep(time.Second - 1)
+		time.Sleep(time.Second - time.Nanosecond)
 		lease.wantHolder(t, "old")
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		lease.wantHolder(t, "")
 		if got := metric(t, "leader_election_master_status", "orders"); got != 0 {
 			t.Errorf("the leader metric is %v after the release", got)
@@ -255,7 +255,7 @@ func TestLostLeaseReportsWhatWasQueued(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		lease := newLease()
 		r := newRig(t, lease.options("old"), manager.Options{})
-		queue, sink := r.addQueue("alerts")
+		queue, sink := r.addAlerts()
 		sink.SetError(errBroken)
 		must(t, queue.Send("stranded"))
 		r.start()

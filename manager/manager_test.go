@@ -25,7 +25,7 @@ import (
 func TestEverythingStopsSideBySide(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, ctrl.Options{}, manager.Options{DrainDelay: new(time.Second)})
-		queue, sink := r.addQueue("alerts")
+		queue, sink := r.addAlerts()
 		get := r.addServer(func(_ http.ResponseWriter, req *http.Request) {
 			if takes(2*time.Second)(req.Context()) == nil {
 				_ = queue.Send("from a request") // its arrival is checked
@@ -167,7 +167,7 @@ func TestRunnableThatFailsLater(t *testing.T) {
 	} {
 		onFakeClock(t, name, func(t *testing.T) {
 			r := newRig(t, ctrl.Options{}, manager.Options{DrainDelay: new(3 * time.Second), RunHooksOnFailure: tc.runHooks})
-			queue, sink := r.addQueue("alerts")
+			queue, sink := r.addAlerts()
 			get := r.addServer(func(http.ResponseWriter, *http.Request) {
 				time.Sleep(2 * time.Second)
 				_ = queue.Send("late") // its arrival is checked
@@ -256,7 +256,7 @@ func TestSignalBeforeStartStillRunsHooks(t *testing.T) {
 func TestMetricsFollowThePhase(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, ctrl.Options{}, manager.Options{GracePeriod: 30 * time.Second}).add(hook("cleanup", takes(time.Second)))
-		queue, sink := r.addQueue("alerts")
+		queue, sink := r.addAlerts()
 		sink.SetDelay(3 * time.Second)
 		wantPhase := func(want string) {
 			t.Helper()

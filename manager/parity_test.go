@@ -128,7 +128,7 @@ var behaviours = map[string]func(*live){
 		l.start()
 		await(l.t, "the election", l.mgr.Elected())
 		l.wantNotYet(server.started)
-		if l.mgr.GetWebhookServer() != server || l.mgr.GetWebhookServer() != server {
+		if first, again := l.mgr.GetWebhookServer(), l.mgr.GetWebhookServer(); first != server || again != server {
 			l.t.Error("GetWebhookServer returned another server")
 		}
 		await(l.t, "the server", server.started)

@@ -29,7 +29,7 @@ func TestTerminationLog(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		path := enterPod(t)
 		r := newRig(t, ctrl.Options{}, manager.Options{})
-		queue, sink := r.addQueue("alerts")
+		queue, sink := r.addAlerts()
 		sink.SetError(errBroken)
 		must(t, queue.Send("lost"))
 		r.add(hook("quick", takes(time.Second)), hook("stuck", hangs(t)),

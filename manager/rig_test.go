@@ -183,9 +183,10 @@ func (r *rig) addServer(handler http.HandlerFunc) (get func() error) {
 	}
 }
 
-func (r *rig) addQueue(name string) (*flush.Queue[string], *flushtest.Sink[string]) {
+// addAlerts adds a queue named "alerts".
+func (r *rig) addAlerts() (*flush.Queue[string], *flushtest.Sink[string]) {
 	sink := &flushtest.Sink[string]{}
-	queue, err := flush.NewQueue(name, sink, flush.QueueOptions{Logger: r.log.Logger()})
+	queue, err := flush.NewQueue("alerts", sink, flush.QueueOptions{Logger: r.log.Logger()})
 	must(r.t, err)
 	r.add(queue)
 	return queue, sink

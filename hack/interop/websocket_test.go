@@ -22,7 +22,7 @@ func farewell(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	defer socket.CloseNow()
+	defer func() { _ = socket.CloseNow() }()
 	kind, message, err := socket.Read(ctx)
 	if err != nil {
 		return err
@@ -74,7 +74,7 @@ func TestWebSocketSaysGoodbyeAndIsAwaited(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			defer socket.CloseNow()
+			defer func() { _ = socket.CloseNow() }()
 			expect := func(want string) {
 				if _, got, err := socket.Read(t.Context()); string(got) != want {
 					t.Fatalf("read %q, %v; want %q", got, err, want)
