@@ -83,10 +83,17 @@ func BenchmarkDrain(b *testing.B) {
 		queues := make([]*flush.Queue[int], backlogs)
 		for i := range backlogs {
 			gates[i] = make(chan struct{})
-			queues[i] = newQueue(b, flush.SinkFunc[int](func(_ context.Context, batch []flush.Item[int]) (int, error) {
+			held := make(chan struct{})
+			hold := sync.OnceFunc(func() {
+				close(held)
 				<-gates[i]
+			})
+			queues[i] = newQueue(b, flush.SinkFunc[int](func(_ context.Context, batch []flush.Item[int]) (int, error) {
+				hold()
 				return min(len(batch), perCall), nil
-			}), flush.QueueOptions{Capacity: messages})
+			}), flush.QueueOptions{Capacity: 1 + messages})
+			send(b, queues[i], 0)
+			<-held // so that no part of the backlog is prepared before the clock starts
 			send(b, queues[i], upTo(messages)...)
 		}
 		runtime.GC()

@@ -79,18 +79,17 @@ func (q *Queue[T]) feed() bool {
 	}
 	for _, c := range q.held {
 		for ; c.contest == "" && !c.returned && c.fed < len(c.messages); c.fed++ {
-			m := &c.messages[c.fed]
-			e := entry[T]{value: m.item.Value, claimed: m}
+			m, size := &c.messages[c.fed], 0
 			if q.opts.MaxBytes > 0 {
-				e.size = len(m.encoded)
+				size = len(m.encoded)
 			}
-			if !room(e.size) {
+			if !room(size) {
 				return false
 			}
 			m.claim = c
 			c.pending++
 			q.claimedPending++
-			q.accept(e)
+			q.accept(m.item.Value, size).claimed = m
 		}
 	}
 	return room(0)

@@ -96,8 +96,7 @@ func (q *Queue[T]) work(l *lane[T]) {
 // attempt tops up the lane's batch, offers it once, and returns what is left.
 func (q *Queue[T]) attempt(l *lane[T], items []Item[T], now time.Time) []Item[T] {
 	share := min((len(l.entries)+q.waiting.n+q.opts.Workers-1)/q.opts.Workers, maxBatch)
-	more := max(share-len(l.entries), 0)
-	l.entries = q.waiting.take(slices.Grow(l.entries, more), more)
+	l.entries = q.waiting.take(l.entries, share-len(l.entries))
 	fresh, wall, offered := l.entries[len(items):], q.wall, len(l.entries)
 	if l.suspects > 0 {
 		offered = 1
@@ -108,15 +107,15 @@ func (q *Queue[T]) attempt(l *lane[T], items []Item[T], now time.Time) []Item[T]
 		deadline = q.giveUpAt()
 	}
 	ctx, cancel := context.WithCancelCause(context.Background())
-	ctx, release := context.WithDeadline(ctx, deadline)
-	defer release()
 	l.cancel = cancel
 
 	var n int
 	var crashed bool
 	var err error
 	q.unlocked(func() {
-		items = q.appendItems(slices.Grow(items, len(fresh)), fresh, wall)
+		ctx, release := context.WithDeadline(ctx, deadline)
+		defer release()
+		items = q.appendItems(items, fresh, wall)
 		batch := items[:offered:offered]
 		n, crashed, err = call(ctx, func() (int, error) { return q.sink.Deliver(ctx, batch) })
 	})

@@ -2,6 +2,7 @@ package flush
 
 import (
 	"crypto/rand"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -31,17 +32,19 @@ func (q *Queue[T]) appendItems(items []Item[T], entries []entry[T], wall time.Ti
 	}
 	var digits [20]byte
 	var ids strings.Builder
-	ids.Grow(len(entries) * (len(q.idPrefix) + len(strconv.AppendInt(digits[:0], entries[len(entries)-1].seq, 10))))
+	ids.Grow(len(entries) * (len(q.idPrefix) + len(strconv.AppendInt(digits[:0], entries[len(entries)-1].seq, 16))))
+	items = slices.Grow(items, len(entries))[:len(items)+len(entries)]
+	fresh := items[len(items)-len(entries):]
 	for i := range entries {
-		e := &entries[i]
+		e, item := &entries[i], &fresh[i]
 		if e.claimed != nil {
-			items = append(items, e.claimed.item)
+			*item = e.claimed.item
 			continue
 		}
 		start := ids.Len()
 		ids.WriteString(q.idPrefix)
-		ids.Write(strconv.AppendInt(digits[:0], e.seq, 10))
-		items = append(items, Item[T]{ID: ids.String()[start:], Time: e.time(wall), Value: e.value})
+		ids.Write(strconv.AppendInt(digits[:0], e.seq, 16))
+		item.ID, item.Time, item.Value = ids.String()[start:], wall.Add(e.at), e.value
 	}
 	return items
 }

@@ -1,75 +1,67 @@
 package flush
 
-import "reflect"
+import "slices"
 
-const chunkBytes = 8 << 10
-
-// fifo is a first-in, first-out list of chunks. It never copies to grow, so a
-// push takes the same short time however long the backlog is.
+// fifo is a first-in, first-out list in chunks of one batch. Neither a push nor
+// a take copies more than a chunk, however long the backlog is. Every slice
+// that it holds or is given is zero beyond its length.
 type fifo[E any] struct {
-	head, tail *chunk[E]
-	spare      *chunk[E] // a stack of empty chunks
-	n          int
+	n     int
+	tail  []E
+	full  [][]E // the chunks before tail, oldest first; none is empty
+	spare []E
 }
 
-type chunk[E any] struct {
-	elements []E
-	taken    int
-	next     *chunk[E]
-}
-
-func (f *fifo[E]) push(e E) {
-	if f.tail == nil || len(f.tail.elements) == cap(f.tail.elements) {
-		f.addChunk()
+// push adds a zero element, for the caller to fill in place.
+func (f *fifo[E]) push() *E {
+	if len(f.tail) == maxBatch {
+		f.full = append(f.full, f.tail)
+		if f.tail, f.spare = f.spare, nil; f.tail == nil {
+			f.tail = make([]E, 0, maxBatch)
+		}
 	}
-	f.tail.elements = append(f.tail.elements, e)
+	f.tail = slices.Grow(f.tail, 1)[:len(f.tail)+1]
 	f.n++
+	return &f.tail[len(f.tail)-1]
 }
 
-func (f *fifo[E]) addChunk() {
-	c := f.spare
-	if c == nil {
-		c = &chunk[E]{elements: make([]E, 0, max(chunkBytes/reflect.TypeFor[E]().Size(), 1))}
-	}
-	f.spare, c.next = c.next, nil
-	if f.tail == nil {
-		f.head = c
-	} else {
-		f.tail.next = c
-	}
-	f.tail = c
-}
-
-// take moves the first n elements to the end of dst.
+// take moves up to n elements to the end of dst. An empty dst is traded for the
+// first chunk if that fits, so that senders do not wait for a copy.
 func (f *fifo[E]) take(dst []E, n int) []E {
-	f.n -= n
-	for n > 0 {
-		c := f.head
-		run := c.elements[c.taken:min(c.taken+n, len(c.elements))]
-		dst = append(dst, run...)
-		clear(run)
-		n -= len(run)
-		if c.taken += len(run); c.taken == len(c.elements) {
-			if f.head = c.next; f.head == nil {
-				f.tail = nil
-			}
-			*c = chunk[E]{elements: c.elements[:0], next: f.spare}
-			f.spare = c
+	for n = min(n, f.n); n > 0; {
+		head := f.head()
+		run := (*head)[:min(n, len(*head))]
+		n, f.n = n-len(run), f.n-len(run)
+		if len(dst) == 0 && len(run) == len(*head) {
+			dst, *head = run, dst
+		} else {
+			dst, *head = append(dst, run...), (*head)[len(run):]
+			clear(run)
+		}
+		if len(f.full) > 0 && len(*head) == 0 {
+			f.spare, f.full[0], f.full = *head, nil, f.full[1:]
 		}
 	}
 	return dst
 }
 
-func (f *fifo[E]) front() *E {
-	if f.head == nil {
-		return nil
+func (f *fifo[E]) head() *[]E {
+	if len(f.full) > 0 {
+		return &f.full[0]
 	}
-	return &f.head.elements[f.head.taken]
+	return &f.tail
 }
 
-// trim frees all the empty chunks but one.
+func (f *fifo[E]) front() *E {
+	if f.n == 0 {
+		return nil
+	}
+	return &(*f.head())[0]
+}
+
+// trim frees the memory of an empty list.
 func (f *fifo[E]) trim() {
-	if f.spare != nil {
-		f.spare.next = nil
+	if f.n == 0 {
+		*f = fifo[E]{}
 	}
 }

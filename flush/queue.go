@@ -123,15 +123,15 @@ func validate[T any](name string, sink Sink[T], opts QueueOptions) error {
 // Send accepts a message, or refuses it with [ErrFull] or [ErrClosed]. It never
 // blocks. The queue owns v from then on.
 func (q *Queue[T]) Send(v T) error {
-	e := entry[T]{value: v, at: time.Since(q.epoch)}
+	at, size := time.Since(q.epoch), 0
 	if q.opts.MaxBytes > 0 {
-		e.size = sizeOf(v)
+		size = sizeOf(v)
 	}
 	q.mu.Lock()
-	if q.closed || !q.fits(e.size) {
+	if q.closed || !q.fits(size) {
 		return q.refuseAndUnlock()
 	}
-	q.accept(e)
+	q.accept(v, size).at = at
 	q.mu.Unlock()
 	return nil
 }
@@ -140,7 +140,8 @@ func (q *Queue[T]) fits(size int) bool {
 	return q.stats.Pending < int64(q.opts.Capacity) && q.bytes+size <= q.opts.MaxBytes
 }
 
-func (q *Queue[T]) accept(e entry[T]) {
+// accept adds a pending message, and returns it for the caller to say where it came from.
+func (q *Queue[T]) accept(v T, size int) *entry[T] {
 	if q.stats.Pending == 0 {
 		// The wall clock may have been set, but a pending message keeps its time.
 		now := time.Now()
@@ -148,12 +149,13 @@ func (q *Queue[T]) accept(e entry[T]) {
 	}
 	q.stats.Accepted++
 	q.stats.Pending++
-	q.bytes += e.size
-	e.seq = q.stats.Accepted
-	q.waiting.push(e)
+	q.bytes += size
+	e := q.waiting.push()
+	e.value, e.seq, e.size = v, q.stats.Accepted, size
 	if len(q.lanes) < q.opts.Workers {
 		q.addLane()
 	}
+	return e
 }
 
 func (q *Queue[T]) refuseAndUnlock() error {
@@ -184,7 +186,8 @@ func sizeOf[T any](v T) int {
 
 // settle moves entries out of Pending, into the given account.
 func (q *Queue[T]) settle(entries []entry[T], account *int64) {
-	for i := range entries {
+	// Most queues have neither sizes nor claims, and senders are waiting for the lock.
+	for i := 0; i < len(entries) && q.bytes+q.claimedPending > 0; i++ {
 		e := &entries[i]
 		q.bytes -= e.size
 		if e.claimed != nil {
