@@ -10,6 +10,7 @@ import (
 	crmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
+	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -58,6 +59,9 @@ func (m *Manager) Add(r crmanager.Runnable) error {
 		if err := m.window.Join(part); err != nil || m.addedBefore(r) {
 			return err
 		}
+	}
+	if _, onlyWaits := r.(*flush.Runnable); onlyWaits {
+		return nil // waking its Start at the signal would only delay the hooks
 	}
 	task.OnFailure = m.onFailure(!m.started.Load())
 	if !m.place(r, task, part != nil && part.Server != nil) {
