@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,26 +12,34 @@ import (
 )
 
 func send(l *lab) error {
-	return l.goBench("./flush", "^BenchmarkSend$", "^$", 7,
+	return l.goBench("./flush", "^BenchmarkSend$", 50,
 		metricRow{"send/chan", "Send over a channel send", "%.2f", atMost(2)})
 }
 
+func backlog(l *lab) error {
+	return l.goBench("./flush", "^BenchmarkDrain$", 10,
+		metricRow{"100k/10k", "Draining 100,000 messages over 10,000", "%.1f", atMost(12)})
+}
+
 func admission(l *lab) error {
-	return l.goBench("./webhookserver", "^BenchmarkAdmission$", "^$", 3,
-		metricRow{"throughput/stock", "Admission throughput over stock", "%.3f", atLeast(0.97)})
+	return l.goBench("./webhookserver", "^BenchmarkAdmission$", 10,
+		metricRow{"throughput/stock", "Admission throughput over stock", "%.3f", atLeast(0.97)},
+		metricRow{"extra-allocs/request", "Further allocations a request", "%.1f", atMost(2)})
 }
 
 func park(l *lab) error {
-	return l.goBench("./flush/secretstore", ".", "^$", 3,
+	return l.goBench("./flush/secretstore", "^BenchmarkPark$", 3,
 		metricRow{"x-bare", "Parking 10,000 messages over bare Secret creates", "%.2f", atMost(3)},
 		metricRow{"worst-park-ms", "The slowest such parking, ms", "%.0f", atMost(1000)})
 }
 
-func otherBenchmarks(l *lab) error {
-	if err := l.goBench("./flush", ".", "^BenchmarkSend$", 3); err != nil {
-		return err
-	}
-	return l.goBench("./webhookserver", ".", "^BenchmarkAdmission$", 1)
+func serverStops(l *lab) error {
+	return errors.Join(
+		l.goBench("./webhookserver", "^Benchmark(BrokenPosts|Exit)$", 7,
+			metricRow{"broken/stop", "POSTs broken a stop, of 320", "%.2f", atMost(0)},
+			metricRow{"median-ms", "Last handler to Start's return, ms", "%.1f", atMost(5)}),
+		l.goBench("./webhookserver", "^BenchmarkOpenConnections$", 1,
+			metricRow{"growth", "Cost of closing a connection, among 5,000 over among 1,000", "%.2f", nil}))
 }
 
 // metricRow puts a metric of a Go benchmark in the table, once for each sub-benchmark.
@@ -40,11 +49,11 @@ type metricRow struct {
 }
 
 // goBench runs a package's own benchmarks, for so many iterations a run.
-func (l *lab) goBench(pkg, match, skip string, iterations int, rows ...metricRow) error {
+func (l *lab) goBench(pkg, match string, iterations int, rows ...metricRow) error {
 	if err := l.close(); err != nil { // an idle control plane still takes CPU
 		return err
 	}
-	cmd := exec.CommandContext(l.ctx, "go", "test", "-run=^$", "-bench="+match, "-skip="+skip,
+	cmd := exec.CommandContext(l.ctx, "go", "test", "-run=^$", "-bench="+match,
 		fmt.Sprintf("-benchtime=%dx", iterations*l.runs), pkg)
 	cmd.Dir, cmd.Stderr = "../..", os.Stderr
 	output, err := cmd.Output()

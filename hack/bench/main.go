@@ -30,9 +30,10 @@ var scenarios = []scenario{
 	{"requests", brokenRequests},
 	{"handover", handOver},
 	{"send", send},
+	{"backlog", backlog},
 	{"admission", admission},
 	{"park", park},
-	{"others", otherBenchmarks},
+	{"server", serverStops},
 }
 
 func main() {
