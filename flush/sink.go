@@ -22,7 +22,7 @@ type Sink[T any] interface {
 	// is offered again. An error is retried with backoff unless it is marked by
 	// [Permanent], [RetryAfter] or [BadDestination].
 	//
-	// A batch holds 1 to 1,024 items, oldest first, and must not be modified.
+	// A batch holds 1 to 1,024 items, oldest first. It may be kept, but not modified.
 	// Calls overlap only with [QueueOptions.Workers], or after a call has
 	// ignored the end of its context.
 	Deliver(ctx context.Context, batch []Item[T]) (n int, err error)
