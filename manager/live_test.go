@@ -10,7 +10,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -59,6 +61,8 @@ func (l *live) build(opts ctrl.Options) ctrl.Manager {
 	l.t.Helper()
 	opts.Logger, opts.Controller.SkipNameValidation = l.log.Logger(), new(true)
 	opts.Cache.DefaultNamespaces = map[string]cache.Config{l.namespace: {}}
+	opts.Scheme = runtime.NewScheme() // the stock manager can write to it, while others read the shared one
+	must(l.t, clientgoscheme.AddToScheme(opts.Scheme))
 	if opts.Metrics.BindAddress == "" {
 		opts.Metrics.BindAddress = "0"
 	}
