@@ -38,10 +38,12 @@ func (c *chaos) Deliver(ctx context.Context, batch []flush.Item[int]) (int, erro
 	if fault && kind >= 4 {
 		return misbehaviours[[]string{"hangs", "deaf", "no progress", "-1 and error"}[kind-4]](ctx, len(batch))
 	}
-	select {
-	case <-time.After(time.Duration(kind) * 100 * time.Millisecond):
-	case <-ctx.Done():
-		return 0, ctx.Err()
+	if kind > 0 {
+		select {
+		case <-time.After(time.Duration(kind) * 100 * time.Millisecond):
+		case <-ctx.Done():
+			return 0, ctx.Err()
+		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

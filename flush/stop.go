@@ -71,7 +71,7 @@ func (d driver[T]) Hurry(plan window.Plan) {
 		go q.windDown()
 	}
 	if q.parkTimer != nil {
-		q.parkTimer.Reset(time.Until(q.plan.ParkBy))
+		q.parkTimer.Reset(max(time.Until(q.plan.ParkBy), time.Nanosecond))
 	}
 	q.wake()
 }

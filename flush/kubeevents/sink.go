@@ -126,7 +126,7 @@ func countOf(rec record) int32 {
 
 // pause waits for d, unless that would use up much of the time that is left.
 func pause(ctx context.Context, d time.Duration) {
-	if deadline, ok := ctx.Deadline(); ok && d > time.Until(deadline)/4 {
+	if deadline, ok := ctx.Deadline(); d <= 0 || ok && d > time.Until(deadline)/4 {
 		return
 	}
 	select {

@@ -152,9 +152,11 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) bool {
 	s.mu.Lock()
 	delay := s.delay
 	s.mu.Unlock()
-	select {
-	case <-time.After(delay):
-	case <-r.Context().Done():
+	if delay > 0 {
+		select {
+		case <-time.After(delay):
+		case <-r.Context().Done():
+		}
 	}
 
 	s.mu.Lock()

@@ -78,6 +78,7 @@ func (w *Window) startHooks(cause error) {
 			endEarly(cause)
 			release()
 		}
+		<-ctx.Done() // its own timer may lag, and a hook must not take a cut drain for a finished one
 	}
 	for _, hook := range w.hooks {
 		w.launch(ctx, hook)
@@ -90,7 +91,13 @@ func (w *Window) ceiling() time.Time { return w.openedAt.Add(w.budget.Limits().C
 // schedule sets, or sets again, the timers of an open window.
 func (w *Window) schedule() {
 	w.stopTimers()
-	at := func(t time.Time, f func()) { w.timers = append(w.timers, time.AfterFunc(time.Until(t), f)) }
+	at := func(t time.Time, f func()) {
+		if wait := time.Until(t); wait > 0 {
+			w.timers = append(w.timers, time.AfterFunc(wait, f))
+		} else {
+			go f()
+		}
+	}
 
 	at(w.openedAt.Add(w.budget.Limits().DrainDelay), w.delayOver.fire)
 	at(w.plan().ParkAt, w.rescueStraysEarly)

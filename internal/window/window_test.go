@@ -82,6 +82,9 @@ func signalAfter(t *testing.T, d time.Duration) context.Context {
 }
 
 func work(ctx context.Context, d time.Duration) error {
+	if d == 0 {
+		return nil
+	}
 	select {
 	case <-time.After(d):
 		return nil
@@ -177,6 +180,22 @@ func TestAfterDrain(t *testing.T) {
 			})))
 			equal(t, "outcomes", outcomes(r.run(signalAfter(t, s))), want)
 			equal(t, "closed", closed, drained)
+		})
+	}
+}
+
+// The ceiling and a hook's deadline are two timers, which fire in any order.
+func TestADrainThatIsCutEndsAfterTheHooksContext(t *testing.T) {
+	for range 300 {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t)
+			r.server(time.Hour, func() {})
+			r.hook("pool", func(ctx context.Context) error {
+				<-flush.Drained(ctx)
+				equal(t, "the context at Drained", ctx.Err(), context.DeadlineExceeded)
+				return nil
+			})
+			r.run(signalAfter(t, s))
 		})
 	}
 }
