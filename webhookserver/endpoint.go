@@ -168,6 +168,7 @@ func (l errorLog) Write(p []byte) (int, error) {
 	case strings.Contains(first, ": panic serving "):
 		l.log.Error(errors.New(first), "Handler panicked", "stack", stack)
 	case strings.HasSuffix(text, net.ErrClosed.Error()): // the drain closed it
+	case strings.HasSuffix(text, context.Canceled.Error()): // and Serve returned before the handshake noticed
 	default:
 		l.log.Info("HTTP server reported a problem", "problem", text)
 	}
