@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -21,10 +20,7 @@ import (
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
-const (
-	namespaceFile  = "/var/run/secrets/kubernetes.io/serviceaccount/namespace"
-	podReadTimeout = 2 * time.Second
-)
+const podReadTimeout = 2 * time.Second
 
 // podBackoff outlasts a role binding that is applied just after the Deployment.
 var podBackoff = wait.Backoff{Duration: time.Second, Factor: 2, Jitter: 0.2, Steps: 7}
@@ -46,8 +42,7 @@ func findOwnPod(cfg *rest.Config, w *window.Window) (*ownPod, error) {
 		name, _ = os.Hostname()
 	}
 	if namespace == "" && setting.InCluster() {
-		content, _ := os.ReadFile(namespaceFile)
-		namespace = strings.TrimSpace(string(content))
+		namespace, _ = setting.ServiceAccountNamespace()
 	}
 	if name == "" || namespace == "" {
 		if name != "" {

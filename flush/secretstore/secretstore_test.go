@@ -23,6 +23,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/storetest"
+	"github.com/lastcall-k8s/lastcall/internal/setting"
 	"github.com/lastcall-k8s/lastcall/internal/testenv"
 )
 
@@ -190,7 +191,7 @@ func TestBlobsAreNotLoggedAtAnyVerbosity(t *testing.T) {
 }
 
 func TestNamespaceSetting(t *testing.T) {
-	defer func(path string) { serviceAccountNamespace = path }(serviceAccountNamespace)
+	defer func(path string) { setting.NamespaceFile = path }(setting.NamespaceFile)
 	for _, tc := range []struct{ option, variable, file, want, wantErr string }{
 		{option: " Team-A\n", variable: "b", file: "c", want: "team-a"},
 		{variable: "b\n", file: "c", want: "b"},
@@ -199,9 +200,9 @@ func TestNamespaceSetting(t *testing.T) {
 		{option: "a/b", wantErr: `Namespace "a/b" is not valid`},
 	} {
 		t.Setenv("POD_NAMESPACE", tc.variable)
-		serviceAccountNamespace = filepath.Join(t.TempDir(), "namespace")
+		setting.NamespaceFile = filepath.Join(t.TempDir(), "namespace")
 		if tc.file != "" {
-			if err := os.WriteFile(serviceAccountNamespace, []byte(tc.file), 0o600); err != nil {
+			if err := os.WriteFile(setting.NamespaceFile, []byte(tc.file), 0o600); err != nil {
 				t.Fatal(err)
 			}
 		}
