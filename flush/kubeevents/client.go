@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/internal/apiconfig"
 )
 
 const maxAnswerBytes = 1 << 20
@@ -29,11 +30,7 @@ type sink struct {
 }
 
 func newSink(cfg *rest.Config) (*sink, error) {
-	cfg = rest.CopyConfig(cfg)
-	cfg.QPS, cfg.RateLimiter = -1, nil
-	if cfg.UserAgent == "" {
-		cfg.UserAgent = rest.DefaultKubernetesUserAgent()
-	}
+	cfg = apiconfig.Unthrottled(cfg)
 	transport, err := rest.TransportFor(cfg)
 	if err != nil {
 		return nil, err

@@ -24,6 +24,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/internal/apiconfig"
 	"github.com/lastcall-k8s/lastcall/internal/blobname"
 )
 
@@ -62,12 +63,8 @@ func New(cfg *rest.Config, opts Options) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("secretstore: %w", err)
 	}
-	cfg = rest.CopyConfig(cfg)
-	cfg.QPS, cfg.RateLimiter = -1, nil
+	cfg = apiconfig.Unthrottled(cfg)
 	cfg.ContentType, cfg.AcceptContentTypes = runtime.ContentTypeProtobuf, ""
-	if cfg.UserAgent == "" {
-		cfg.UserAgent = rest.DefaultKubernetesUserAgent()
-	}
 
 	// With one HTTP client, listing keeps open the connection that parking needs.
 	httpClient, err := rest.HTTPClientFor(cfg)
