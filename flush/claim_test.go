@@ -21,12 +21,12 @@ func TestRunningQueuePicksUpSoonAndIdlesCheaply(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store, sink := newStore(), &flushtest.Sink[int]{}
 		q := newQueue(t, sink, flush.QueueOptions{Store: store.plain()})
-		sleep(time.Minute)
+		pass(time.Minute)
 		equal(t, "a listing every 4 to 5 s", store.count("list") >= 12 && store.count("list") <= 16, true)
 		equal(t, "other calls", store.count("get")+store.count("put")+store.count("delete"), 0)
 
 		park(t, store, upTo(3)...)
-		sleep(5 * time.Second)
+		pass(5 * time.Second)
 		same(t, sink.Values(), upTo(3))
 		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3, Delivered: 3})
 	})
@@ -42,7 +42,7 @@ func TestBacklogLargerThanTheClaimantArrivesInPortions(t *testing.T) {
 			q := newQueue(t, sink, opts)
 			var most int64
 			for range 101 {
-				sleep(time.Second)
+				pass(time.Second)
 				most = max(most, q.Stats().Pending)
 			}
 			equal(t, "the most pending, which is half the bound", most, portion)
@@ -65,7 +65,7 @@ func TestCompetingReplicasDeliverEachMessageOnce(t *testing.T) {
 		for range 4 {
 			newQueue(t, sink, flush.QueueOptions{Store: slow})
 		}
-		sleep(time.Hour)
+		pass(time.Hour)
 		same(t, slices.Sorted(slices.Values(sink.Values())), upTo(30))
 		equal(t, "blobs left", len(store.content()), 0)
 	})
@@ -76,7 +76,7 @@ func TestStoppingClaimantGivesBackWhatIsUndone(t *testing.T) {
 		store, first := newStore(), slowSink[int](700*time.Millisecond)
 		park(t, store, upTo(100)...)
 		q := newQueue(t, first, flush.QueueOptions{Store: store.plain(), Capacity: 60})
-		sleep(time.Second)
+		pass(time.Second)
 		_, err := stop(q)
 		equal(t, "error", err, nil)
 		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 31, Delivered: 12, Parked: 19})
@@ -124,10 +124,10 @@ func TestClaimantThatDiesAtAnyStepLosesNothing(t *testing.T) {
 				err = step(func() error { n, err = first.Deliver(ctx, batch); return err })
 				return n, err
 			}), flush.QueueOptions{Store: store.through(func(_ context.Context, _ string, apply func() error) error { return step(apply) })})
-			sleep(17 * time.Second)
+			pass(17 * time.Second)
 
 			second := pickUp[int](t, store, flush.QueueOptions{})
-			sleep(40 * time.Second)
+			pass(40 * time.Second)
 			all := slices.Sorted(slices.Values(append(first.Values(), second.Values()...)))
 			same(t, slices.Compact(all), upTo(4))
 			equal(t, "blobs left", len(store.content()), 0)
@@ -147,7 +147,7 @@ func TestLostAnswersLoseNothing(t *testing.T) {
 				}
 				return errDown
 			})})
-			sleep(5 * time.Minute)
+			pass(5 * time.Minute)
 			same(t, sink.Values(), upTo(4))
 			equal(t, "blobs left", len(store.content()), 0)
 		})
@@ -160,7 +160,7 @@ func TestWithoutDeletePermissionNothingPilesUp(t *testing.T) {
 		store, sink := newStore(), &flushtest.Sink[int]{}
 		park(t, store, 1)
 		newQueue(t, sink, flush.QueueOptions{Store: store.failing("delete", errors.New("forbidden")), Logger: log.Logger()})
-		sleep(10*time.Minute - time.Second)
+		pass(10*time.Minute - time.Second)
 		equal(t, "delivered", len(sink.Values()), 0)
 		equal(t, "the blob and one copy", len(store.content()), 2)
 		equal(t, "a line a minute", len(log.Errors("forbidden")), 10)
@@ -193,11 +193,11 @@ func TestUnreadableBlobIsLeftReportedAndPassed(t *testing.T) {
 			store := newStore()
 			c.spoil(t, store)
 			before := store.content()
-			sleep(time.Second)
+			pass(time.Second)
 			park(t, store, order{"good"})
 
 			sink := pickUp[order](t, store, flush.QueueOptions{Logger: log.Logger()})
-			sleep(time.Hour)
+			pass(time.Hour)
 			same(t, sink.Values(), []order{{"good"}})
 			equal(t, "left as it was", maps.EqualFunc(store.content(), before, slices.Equal), true)
 			equal(t, "lines", len(log.Errors(c.cause)), 1)

@@ -67,7 +67,7 @@ func TestBackoffGrowsWithJitterAndKeepsTheItem(t *testing.T) {
 		sink := failFirst(12, errDown)
 		q := newQueue(t, sink, flush.QueueOptions{Logger: log.Logger()})
 		send(t, q, 1)
-		sleep(30 * time.Second)
+		pass(30 * time.Second)
 		equal(t, "errors in a short outage", len(log.Errors()), 0)
 		equal(t, "Flush", q.Flush(t.Context()), nil)
 
@@ -151,9 +151,9 @@ func TestMisbehavingSinkLosesNothing(t *testing.T) {
 			}}
 			q := newQueue(t, sink, flush.QueueOptions{AttemptTimeout: 2 * time.Second})
 			send(t, q, upTo(5)...)
-			sleep(8 * time.Second)
+			pass(8 * time.Second)
 			equal(t, "stats", q.Stats(), flush.Stats{Accepted: 5, Delivered: 5})
-			sleep(2 * time.Hour)
+			pass(2 * time.Hour)
 			same(t, sink.delivered, upTo(5))
 		})
 	}

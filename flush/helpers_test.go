@@ -79,8 +79,8 @@ func stop(state flush.AppShutdown) (time.Duration, error) {
 	return time.Since(start), err
 }
 
-// sleep lets d pass, and everything that is due then happen.
-func sleep(d time.Duration) {
+// pass lets d pass, and everything that is due then happen.
+func pass(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
 }

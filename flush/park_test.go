@@ -38,7 +38,7 @@ func TestNextQueueGetsTheBacklogWithIDsAndTimes(t *testing.T) {
 		store, down := newStore(), failFirst(math.MaxInt, errDown)
 		q := newQueue(t, down, flush.QueueOptions{Store: store.plain(), Logger: log.Logger()})
 		send(t, q, upTo(100)...)
-		sleep(time.Second)
+		pass(time.Second)
 		took, err := stop(q)
 		equal(t, "error", err, nil)
 		equal(t, "took", took, parkAt)
@@ -160,7 +160,7 @@ func TestWhatTheStoreDoesNotConfirmIsAbandoned(t *testing.T) {
 			mentions(t, err, "2 message(s) abandoned", cause, errDown.Error())
 			equal(t, "lines", len(log.Errors("2 message(s) abandoned", cause)), 1)
 			equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Abandoned: 2})
-			sleep(2 * time.Hour)
+			pass(2 * time.Hour)
 		})
 	}
 }
@@ -186,11 +186,11 @@ func TestUnreachableStoreDoesNotDelayACleanStop(t *testing.T) {
 		var log logtest.Log
 		q := newQueue(t, &flushtest.Sink[int]{}, flush.QueueOptions{Store: hangingStore(), Logger: log.Logger()})
 		send(t, q, 1)
-		sleep(time.Second)
+		pass(time.Second)
 		took, err := stop(q)
 		equal(t, "error", err, nil)
 		equal(t, "took", took, 0)
-		sleep(time.Minute)
+		pass(time.Minute)
 		equal(t, "errors logged", len(log.Errors()), 0)
 	})
 }

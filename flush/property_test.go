@@ -13,6 +13,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 )
 
 // The seed is fixed; pass -rapid.seed to explore others.
@@ -38,12 +39,8 @@ func (c *chaos) Deliver(ctx context.Context, batch []flush.Item[int]) (int, erro
 	if fault && kind >= 4 {
 		return misbehaviours[[]string{"hangs", "deaf", "no progress", "-1 and error"}[kind-4]](ctx, len(batch))
 	}
-	if kind > 0 {
-		select {
-		case <-time.After(time.Duration(kind) * 100 * time.Millisecond):
-		case <-ctx.Done():
-			return 0, ctx.Err()
-		}
+	if err := sleep.For(ctx, time.Duration(kind)*100*time.Millisecond); err != nil {
+		return 0, err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -114,11 +111,11 @@ func checkAccounts(t *rapid.T) {
 	}))
 	atExit := q.Stats()
 	sender.Wait()
-	sleep(2 * time.Hour)
+	pass(2 * time.Hour)
 
 	next := &flushtest.Sink[int]{}
 	successor, _ := flush.NewQueue("alerts", next, flush.QueueOptions{Store: store.plain()})
-	sleep(time.Minute)
+	pass(time.Minute)
 	_, _ = stop(successor)
 
 	s := q.Stats()

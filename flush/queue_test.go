@@ -29,7 +29,7 @@ func TestDeliversInOrderWithoutStart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sink := &flushtest.Sink[int]{}
 		q := newQueue(t, sink, flush.QueueOptions{})
-		sleep(time.Minute)
+		pass(time.Minute)
 		sent := time.Now()
 		send(t, q, upTo(3000)...)
 		equal(t, "Flush", q.Flush(t.Context()), nil)
@@ -70,7 +70,7 @@ func TestBoundInBytes(t *testing.T) {
 		q := newQueue(t, slowSink[string](time.Second), flush.QueueOptions{MaxBytes: 10})
 		send(t, q, "123456", "7890")
 		equal(t, "past the bound", q.Send("x"), flush.ErrFull)
-		sleep(time.Second)
+		pass(time.Second)
 		equal(t, "into the room freed", q.Send("123456"), nil)
 	})
 	run(t, "others by their JSON", func(t *testing.T) {
@@ -142,7 +142,7 @@ func TestMetrics(t *testing.T) {
 		sink.SetError(flush.RetryAfter(errDown, time.Hour))
 		send(t, q, 2, 3)
 		_ = q.Send(4)
-		sleep(7 * time.Second)
+		pass(7 * time.Second)
 
 		families, err := metrics.Registry.Gather()
 		equal(t, "Gather", err, nil)
@@ -185,7 +185,7 @@ func TestIdleQueueIsSmall(t *testing.T) {
 			send(t, q, upTo(5000)...)
 			all = append(all, q)
 		}
-		sleep(time.Minute)
+		pass(time.Minute)
 		if each := (heap() - before) / queues; each > 64<<10 {
 			t.Errorf("an idle queue holds %d bytes after a backlog", each)
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
 	"github.com/lastcall-k8s/lastcall/internal/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 )
 
 func TestSignalAndWaits(t *testing.T) {
@@ -17,7 +18,7 @@ func TestSignalAndWaits(t *testing.T) {
 		sink := failingSink[int](errDown)
 		q := newQueue(t, sink, flush.QueueOptions{})
 		send(t, q, 1)
-		sleep(time.Hour)
+		pass(time.Hour)
 		sink.SetError(nil)
 		took, err := stop(q)
 		equal(t, "error", err, nil)
@@ -26,7 +27,7 @@ func TestSignalAndWaits(t *testing.T) {
 	run(t, "the service's wait is not", func(t *testing.T) {
 		q := newQueue(t, failFirst(1, flush.RetryAfter(errDown, 6*time.Second)), flush.QueueOptions{})
 		send(t, q, 1)
-		sleep(time.Second)
+		pass(time.Second)
 		took, err := stop(q)
 		equal(t, "error", err, nil)
 		equal(t, "took", took, 5*time.Second)
@@ -34,7 +35,7 @@ func TestSignalAndWaits(t *testing.T) {
 	run(t, "nor is a send in flight", func(t *testing.T) {
 		q := newQueue(t, slowSink[int](6*time.Second), flush.QueueOptions{})
 		send(t, q, 1)
-		sleep(time.Second)
+		pass(time.Second)
 		took, err := stop(q)
 		equal(t, "error", err, nil)
 		equal(t, "took", took, 5*time.Second)
@@ -46,7 +47,7 @@ func TestSignalAndWaits(t *testing.T) {
 		run(t, name, func(t *testing.T) {
 			q := newQueue(t, failingSink[int](cause), flush.QueueOptions{})
 			send(t, q, 1, 2)
-			sleep(time.Second)
+			pass(time.Second)
 			took, err := stop(q)
 			equal(t, "took", took, 0)
 			equal(t, "abandoned", abandoned(err), 2)
@@ -70,7 +71,7 @@ func TestAbandonsAtTheCeilingWhateverTheSinkDoes(t *testing.T) {
 			equal(t, "abandoned", abandoned(err), 3)
 			equal(t, "blames the ceiling", errors.Is(err, flush.ErrCeilingExceeded), true)
 			equal(t, "lines", len(log.Errors("3 message(s) abandoned", "alerts")), 1)
-			sleep(2 * time.Hour)
+			pass(2 * time.Hour)
 			equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3, Abandoned: 3})
 		})
 	}
@@ -105,10 +106,7 @@ func TestQueueStaysOpenForTheHookThatHandedItOver(t *testing.T) {
 		q := newQueue(t, slowSink[string](time.Second), flush.QueueOptions{})
 		return flush.ShutdownFunc(func(ctx context.Context) error {
 			err := q.OnShutdown(ctx)
-			select {
-			case <-time.After(3 * time.Second):
-			case <-ctx.Done():
-			}
+			_ = sleep.For(ctx, 3*time.Second)
 			return errors.Join(err, q.Send("goodbye"))
 		})
 	})
@@ -176,11 +174,11 @@ func TestForgottenQueue(t *testing.T) {
 		q := newQueue(t, sink, flush.QueueOptions{Store: newStore().plain()})
 		send(t, q, 1, 2)
 		_, _ = stop(flush.NoState{})
-		sleep(4 * time.Second)
+		pass(4 * time.Second)
 		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Parked: 2})
 
 		sink.SetError(nil)
-		sleep(10 * time.Second)
+		pass(10 * time.Second)
 		same(t, sink.Values(), []int{1, 2})
 	})
 	run(t, "is parked before the ceiling when a hook hangs", func(t *testing.T) {

@@ -23,6 +23,7 @@ import (
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
 	"github.com/lastcall-k8s/lastcall/internal/logtest"
 	"github.com/lastcall-k8s/lastcall/internal/memnet"
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 	"github.com/lastcall-k8s/lastcall/internal/testenv"
 	"github.com/lastcall-k8s/lastcall/manager"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
@@ -234,14 +235,7 @@ func stopsIn(d time.Duration) func(context.Context) error {
 }
 
 func takes(d time.Duration) func(context.Context) error {
-	return func(ctx context.Context) error {
-		select {
-		case <-time.After(d):
-			return nil
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+	return func(ctx context.Context) error { return sleep.For(ctx, d) }
 }
 
 // hangs ignores its context until the test has ended.

@@ -28,6 +28,7 @@ import (
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/internal/logtest"
 	"github.com/lastcall-k8s/lastcall/internal/memnet"
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
@@ -155,15 +156,9 @@ func newRig(t testing.TB, p protocol, listener net.Listener, dial dialFunc) *rig
 func (r *rig) build(state flush.AppShutdown) *rig {
 	r.Server = webhookserver.NewWithState(r.opts, state)
 	r.handle("/sleep", func(w http.ResponseWriter, req *http.Request) {
-		// In a bubble, timers of zero on several goroutines at once crash the race detector.
-		if d, _ := time.ParseDuration(req.URL.Query().Get("for")); d > 0 {
-			select {
-			case <-time.After(d):
-			case <-req.Context().Done():
-				return
-			}
+		if d, _ := time.ParseDuration(req.URL.Query().Get("for")); sleep.For(req.Context(), d) == nil {
+			fmt.Fprint(w, "slept")
 		}
-		fmt.Fprint(w, "slept")
 	})
 	return r
 }

@@ -8,19 +8,11 @@ import (
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 )
 
 func hook(f flush.ShutdownFunc) func(*testing.T) flush.AppShutdown {
 	return func(*testing.T) flush.AppShutdown { return f }
-}
-
-func work(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 // backlog returns a queue of messages that take a second each.
@@ -48,15 +40,15 @@ func TestCheckTellsGoodStateFromBad(t *testing.T) {
 		want  string
 	}{
 		"quick":         {hook(func(context.Context) error { return nil }), ""},
-		"fits":          {hook(func(ctx context.Context) error { return work(ctx, 8*time.Second) }), ""},
+		"fits":          {hook(func(ctx context.Context) error { return sleep.For(ctx, 8*time.Second) }), ""},
 		"queue fits":    {backlog(8, nil), ""},
-		"too slow":      {hook(func(ctx context.Context) error { return work(ctx, 9500*time.Millisecond) }), "ceiling"},
+		"too slow":      {hook(func(ctx context.Context) error { return sleep.For(ctx, 9500*time.Millisecond) }), "ceiling"},
 		"fails":         {hook(func(context.Context) error { return errors.New("disk full") }), "disk full"},
 		"nil":           {hook(nil), "state is nil"},
 		"deaf":          {hook(func(context.Context) error { time.Sleep(2 * time.Second); return nil }), "ignores its context"},
 		"never returns": {hook(func(context.Context) error { select {} }), "blocked for ever"},
 		"deaf at the end": {hook(func(ctx context.Context) error {
-			if err := work(ctx, 4*time.Second); err != nil {
+			if err := sleep.For(ctx, 4*time.Second); err != nil {
 				return err
 			}
 			time.Sleep(2 * time.Second)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 )
 
 // Sink is a [flush.Sink] that records what it is given, one message a call. The
@@ -37,12 +38,8 @@ func (s *Sink[T]) Deliver(ctx context.Context, batch []flush.Item[T]) (int, erro
 	s.mu.Lock()
 	delay := s.delay
 	s.mu.Unlock()
-	if delay > 0 {
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-			return 0, ctx.Err()
-		}
+	if err := sleep.For(ctx, delay); err != nil {
+		return 0, err
 	}
 
 	s.mu.Lock()

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 )
 
 const (
@@ -126,11 +127,7 @@ func countOf(rec record) int32 {
 
 // pause waits for d, unless that would use up much of the time that is left.
 func pause(ctx context.Context, d time.Duration) {
-	if deadline, ok := ctx.Deadline(); d <= 0 || ok && d > time.Until(deadline)/4 {
-		return
-	}
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
+	if deadline, ok := ctx.Deadline(); !ok || d <= time.Until(deadline)/4 {
+		_ = sleep.For(ctx, d) // the write that follows reports an ended context
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 )
 
 // timeline prints what happens as it happens, timed from the signal.
@@ -30,8 +32,5 @@ func (t *timeline) say(who, format string, args ...any) {
 }
 
 func (t *timeline) sleepUntil(ctx context.Context, afterSignal time.Duration) {
-	select {
-	case <-time.After(time.Until(t.signalAt.Add(afterSignal))):
-	case <-ctx.Done():
-	}
+	_ = sleep.For(ctx, time.Until(t.signalAt.Add(afterSignal))) // play returns ctx's error
 }

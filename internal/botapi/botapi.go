@@ -14,6 +14,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 )
 
 // Token is the only bot token that a [Server] accepts.
@@ -152,12 +154,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) bool {
 	s.mu.Lock()
 	delay := s.delay
 	s.mu.Unlock()
-	if delay > 0 {
-		select {
-		case <-time.After(delay):
-		case <-r.Context().Done():
-		}
-	}
+	_ = sleep.For(r.Context(), delay)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -20,6 +20,8 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 )
 
 const (
@@ -81,10 +83,8 @@ func (k *Keeper) Start(ctx context.Context) error {
 		if k.current.Load() == nil {
 			wait = firstInterval
 		}
-		select {
-		case <-ctx.Done():
+		if sleep.For(ctx, wait) != nil {
 			return nil
-		case <-time.After(wait):
 		}
 	}
 }

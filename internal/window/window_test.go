@@ -15,6 +15,7 @@ import (
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
 	"github.com/lastcall-k8s/lastcall/internal/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -54,7 +55,7 @@ func (r *rig) hook(name string, f flush.ShutdownFunc) { r.state(name, f) }
 func (r *rig) server(d time.Duration, last func()) {
 	r.tasks = append(r.tasks, window.Task{Kind: window.Server, Name: "web", Run: func(context.Context) error {
 		<-r.DelayOver()
-		if work(r.Live(), d) == nil {
+		if sleep.For(r.Live(), d) == nil {
 			last()
 		}
 		return nil
@@ -79,18 +80,6 @@ func signalAfter(t *testing.T, d time.Duration) context.Context {
 	ctx, cancel := context.WithTimeout(t.Context(), d)
 	t.Cleanup(cancel)
 	return ctx
-}
-
-func work(ctx context.Context, d time.Duration) error {
-	if d == 0 {
-		return nil
-	}
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }
 
 func equal[V comparable](t *testing.T, what string, got, want V) {
@@ -123,7 +112,7 @@ func TestExitTakesTheLongerOfDrainAndCleanup(t *testing.T) {
 			r.server(3*s, func() {})
 			r.hook("cleanup", func(ctx context.Context) error {
 				equal(t, "the hook starts at", r.age(), time.Minute)
-				return work(ctx, cleanup)
+				return sleep.For(ctx, cleanup)
 			})
 			result := r.run(signalAfter(t, time.Minute))
 			equal(t, "error", result.Err, nil)
@@ -151,7 +140,7 @@ func TestBadHooksAreNamedAndStopNothingElse(t *testing.T) {
 			equal(t, "cause", context.Cause(ctx), flush.ErrCeilingExceeded)
 			return nil
 		})
-		r.hook("good", func(ctx context.Context) error { return work(ctx, 8*s) })
+		r.hook("good", func(ctx context.Context) error { return sleep.For(ctx, 8*s) })
 		result := r.run(signalAfter(t, s))
 
 		equal(t, "took", result.Duration, 9*s+10*ms)

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 )
 
 const (
@@ -63,12 +64,7 @@ func (p *pacer) wait(ctx context.Context, hasRoom bool) error {
 	if deadline, ok := ctx.Deadline(); ok && (delay > time.Until(deadline)/2 || delay > longWait && hasRoom) {
 		return flush.RetryAfter(p.reason, delay)
 	}
-	select {
-	case <-time.After(delay):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return sleep.For(ctx, delay)
 }
 
 // count records a call that has ended with err.
