@@ -141,6 +141,34 @@ func TestHooksRunWhenTheCacheNeverSyncs(t *testing.T) {
 	})
 }
 
+func TestCacheIsBlamedOnlyIfItHadTimeToStop(t *testing.T) {
+	const ceiling, cacheStop = 9 * time.Second, 5 * time.Millisecond
+	for name, tc := range map[string]struct {
+		send, stop       time.Duration
+		lost, cacheNamed bool
+	}{
+		"the queue ends just before the ceiling": {ceiling - time.Millisecond, cacheStop, false, false},
+		"the queue runs into the ceiling":        {time.Minute, cacheStop, true, false},
+		"the cache hangs":                        {7 * time.Second, time.Minute, false, true},
+	} {
+		onFakeClock(t, name, func(t *testing.T) {
+			r := newRig(t, ctrl.Options{}, manager.Options{})
+			alerts, sink := r.addAlerts()
+			sink.SetDelay(tc.send)
+			r.add(greedyCluster{worker{"remote", false, stopsIn(tc.stop)}, r.GetCache()}).start()
+			synctest.Wait()
+			must(t, alerts.Send("last"))
+			err := r.signal().exitsAfter(ceiling)
+			_, lost := errors.AsType[*flush.AbandonedError](err)
+			named := len(r.log.Errors("overran")) > 0
+			if lost != tc.lost || named != tc.cacheNamed || (err != nil) != (lost || named) {
+				t.Errorf("Start returned %v\n%s", err, r.log)
+			}
+			time.Sleep(time.Minute)
+		})
+	}
+}
+
 type brokenCache struct{ neverSynced }
 
 func (brokenCache) Start(context.Context) error { return errBroken }

@@ -89,7 +89,7 @@ func (m *Manager) place(r crmanager.Runnable, task window.Task, ownServer bool) 
 			return m.addForeignServer(task)
 		}
 	case hasCache:
-		task.Kind, task.Due = window.Cache, w.Support().Done()
+		task.Kind, task.Due = window.Cache, w.CachesDue()
 		m.stages[stageCaches].caches = append(m.stages[stageCaches].caches, r)
 		return m.at(stageCaches, func() bool { return w.Go(w.Support(), task) })
 	case webhook.Server:
@@ -172,7 +172,7 @@ func (m *Manager) start() {
 	w, onFailure := m.window, m.onFailure(true)
 	w.Go(w.Support(), window.Task{
 		Kind: window.Cache, Name: "cache, probes and metrics", Run: m.runStock,
-		Unlisted: true, Due: w.Support().Done(), OnFailure: onFailure,
+		Unlisted: true, Due: w.CachesDue(), OnFailure: onFailure,
 	})
 	m.openStage(stageServers)
 	caches := append(m.openStage(stageCaches), m)

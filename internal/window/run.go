@@ -38,13 +38,22 @@ func (w *Window) Run(signal context.Context, start func()) Result {
 	w.phase(Flushing)
 	queues := w.closeQueues()
 
-	w.endSupport(ErrShuttingDown)
+	w.stopCaches()
 	wait(w.idle)
 
 	w.leave()
 	result := w.end(queues)
 	w.phase(Stopped)
 	return result
+}
+
+// stopCaches ends Support. Caches whose turn comes in the window's last moments
+// are late because of the others, and lose nothing by it, so they are not blamed.
+func (w *Window) stopCaches() {
+	if plan, _ := w.currentPlan(); time.Now().Before(plan.ParkAt) {
+		w.cachesDue.fire()
+	}
+	w.endSupport(ErrShuttingDown)
 }
 
 func (w *Window) logOpening() {

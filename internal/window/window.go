@@ -54,7 +54,7 @@ type Window struct {
 	work, live, support          context.Context
 	endWork, endLive, endSupport context.CancelCauseFunc
 
-	delayOver, serversDrained, drained, quiet, idle, stacksTaken event
+	delayOver, serversDrained, drained, quiet, cachesDue, idle, stacksTaken event
 
 	signal atomic.Pointer[context.Context] // set by Run
 
@@ -81,7 +81,7 @@ func New(cfg Config) *Window {
 	w := &Window{
 		log: cfg.Log, onPhase: cfg.OnPhase, budget: cfg.Budget,
 		delayOver: newEvent(), serversDrained: newEvent(), drained: newEvent(),
-		quiet: newEvent(), idle: newEvent(), stacksTaken: newEvent(),
+		quiet: newEvent(), cachesDue: newEvent(), idle: newEvent(), stacksTaken: newEvent(),
 		parts: map[*Part]bool{}, running: map[Kind]int{},
 	}
 	values := context.WithValue(context.WithoutCancel(cfg.Values), windowKey{}, w)
@@ -101,6 +101,10 @@ func (w *Window) Live() context.Context { return w.live }
 
 // Support is the context of caches. It ends after the queues have closed.
 func (w *Window) Support() context.Context { return w.support }
+
+// CachesDue is the [Task.Due] of caches. It is closed when Support ends, if that
+// leaves them time to stop.
+func (w *Window) CachesDue() <-chan struct{} { return w.cachesDue.ch }
 
 // Stopping is closed when the window opens.
 func (w *Window) Stopping() <-chan struct{} { return w.work.Done() }
