@@ -13,6 +13,7 @@ import (
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
 	"github.com/lastcall-k8s/lastcall/internal/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -136,12 +137,10 @@ func TestWhatTheStoreDoesNotConfirmIsAbandoned(t *testing.T) {
 		"deadline exceeded": hangingStore,
 		"a slow refusal": func() flush.Store { // the deadline cuts its last try short
 			return newStore().through(func(ctx context.Context, _ string, _ func() error) error {
-				select {
-				case <-time.After(600 * time.Millisecond):
-					return errors.New("a slow refusal")
-				case <-ctx.Done():
-					return ctx.Err()
+				if err := sleep.For(ctx, 600*time.Millisecond); err != nil {
+					return err
 				}
+				return errors.New("a slow refusal")
 			})
 		},
 		"panic: boom": func() flush.Store {
