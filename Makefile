@@ -58,7 +58,7 @@ run: build ## Run the operator, without its webhook, against the current kubecon
 
 .PHONY: manifests
 manifests: $(CONTROLLER_GEN) ## Generate the RBAC and webhook manifests from their markers.
-	CGO_ENABLED=0 $(CONTROLLER_GEN) rbac:roleName=manager-role webhook paths=./cmd/... paths=./internal/...
+	CGO_ENABLED=0 $(CONTROLLER_GEN) rbac:roleName=manager-role webhook paths=./cmd/... paths=./internal/watchdog/...
 
 .PHONY: check-manifests
 check-manifests: ## Fail if generating the manifests changes them.

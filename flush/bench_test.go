@@ -4,12 +4,13 @@ import (
 	"context"
 	"fmt"
 	"runtime"
-	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/stats"
 )
 
 var discard = flush.SinkFunc[string](func(_ context.Context, batch []flush.Item[string]) (int, error) { return len(batch), nil })
@@ -29,8 +30,6 @@ func timeSenders(senders, messages int, send func()) float64 {
 	return float64(time.Since(start)) / float64(messages)
 }
 
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
-
 func mallocs() uint64 {
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
@@ -49,7 +48,7 @@ func BenchmarkSend(b *testing.B) {
 			for b.Loop() {
 				before := mallocs()
 				ours := timeSenders(senders, messages, func() { _ = q.Send("message") })
-				equal(b, "Flush", q.Flush(b.Context()), nil)
+				expect.Equal(b, "Flush", q.Flush(b.Context()), nil)
 				allocs = append(allocs, float64(mallocs()-before)/messages)
 
 				ch := make(chan string, messages)
@@ -64,12 +63,12 @@ func BenchmarkSend(b *testing.B) {
 				consumer.Wait()
 				queued, channelled, ratios = append(queued, ours), append(channelled, theirs), append(ratios, ours/theirs)
 			}
-			equal(b, "refused", q.Stats().Refused, 0)
+			expect.Equal(b, "refused", q.Stats().Refused, 0)
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(median(queued), "ns/send")
-			b.ReportMetric(median(channelled), "ns/chan-send")
-			b.ReportMetric(median(ratios), "send/chan")
-			b.ReportMetric(median(allocs), "allocs/send")
+			b.ReportMetric(stats.Median(queued), "ns/send")
+			b.ReportMetric(stats.Median(channelled), "ns/chan-send")
+			b.ReportMetric(stats.Median(ratios), "send/chan")
+			b.ReportMetric(stats.Median(allocs), "allocs/send")
 		})
 	}
 }
@@ -100,7 +99,7 @@ func BenchmarkDrain(b *testing.B) {
 		start := time.Now()
 		for i, q := range queues {
 			close(gates[i])
-			equal(b, "OnShutdown", q.OnShutdown(b.Context()), nil)
+			expect.Equal(b, "OnShutdown", q.OnShutdown(b.Context()), nil)
 		}
 		return float64(time.Since(start)) / float64(backlogs)
 	}
@@ -111,7 +110,7 @@ func BenchmarkDrain(b *testing.B) {
 				ratios = append(ratios, drain(1, 100_000, perCall)/drain(10, 10_000, perCall))
 			}
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(median(ratios), "100k/10k")
+			b.ReportMetric(stats.Median(ratios), "100k/10k")
 		})
 	}
 }

@@ -14,7 +14,8 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
-	"github.com/lastcall-k8s/lastcall/internal/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
 )
 
 func TestRunningQueuePicksUpSoonAndIdlesCheaply(t *testing.T) {
@@ -22,13 +23,13 @@ func TestRunningQueuePicksUpSoonAndIdlesCheaply(t *testing.T) {
 		store, sink := newStore(), &flushtest.Sink[int]{}
 		q := newQueue(t, sink, flush.QueueOptions{Store: store.plain()})
 		pass(time.Minute)
-		equal(t, "a listing every 4 to 5 s", store.count("list") >= 12 && store.count("list") <= 16, true)
-		equal(t, "other calls", store.count("get")+store.count("put")+store.count("delete"), 0)
+		expect.Equal(t, "a listing every 4 to 5 s", store.count("list") >= 12 && store.count("list") <= 16, true)
+		expect.Equal(t, "other calls", store.count("get")+store.count("put")+store.count("delete"), 0)
 
 		park(t, store, upTo(3)...)
 		pass(5 * time.Second)
 		same(t, sink.Values(), upTo(3))
-		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3, Delivered: 3})
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3, Delivered: 3})
 	})
 }
 
@@ -45,9 +46,9 @@ func TestBacklogLargerThanTheClaimantArrivesInPortions(t *testing.T) {
 				pass(time.Second)
 				most = max(most, q.Stats().Pending)
 			}
-			equal(t, "the most pending, which is half the bound", most, portion)
+			expect.Equal(t, "the most pending, which is half the bound", most, portion)
 			same(t, sink.Values(), upTo(100))
-			equal(t, "blobs left", len(store.content()), 0)
+			expect.Equal(t, "blobs left", len(store.content()), 0)
 		})
 	}
 }
@@ -67,7 +68,7 @@ func TestCompetingReplicasDeliverEachMessageOnce(t *testing.T) {
 		}
 		pass(time.Hour)
 		same(t, slices.Sorted(slices.Values(sink.Values())), upTo(30))
-		equal(t, "blobs left", len(store.content()), 0)
+		expect.Equal(t, "blobs left", len(store.content()), 0)
 	})
 }
 
@@ -78,8 +79,8 @@ func TestStoppingClaimantGivesBackWhatIsUndone(t *testing.T) {
 		q := newQueue(t, first, flush.QueueOptions{Store: store.plain(), Capacity: 60})
 		pass(time.Second)
 		_, err := stop(q)
-		equal(t, "error", err, nil)
-		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 31, Delivered: 12, Parked: 19})
+		expect.Equal(t, "error", err, nil)
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 31, Delivered: 12, Parked: 19})
 		same(t, append(first.Values(), pickUp[int](t, store, flush.QueueOptions{}).Values()...), upTo(100))
 	})
 }
@@ -100,7 +101,7 @@ func TestStoppingReplicaClaimsNothing(t *testing.T) {
 				time.Sleep(7 * time.Second)
 				return nil
 			}))
-			equal(t, "accepted", q.Stats().Accepted, 0)
+			expect.Equal(t, "accepted", q.Stats().Accepted, 0)
 			same(t, slices.Collect(maps.Keys(store.content())), slices.Collect(maps.Keys(elsewhere.content())))
 		})
 	}
@@ -130,7 +131,7 @@ func TestClaimantThatDiesAtAnyStepLosesNothing(t *testing.T) {
 			pass(40 * time.Second)
 			all := slices.Sorted(slices.Values(append(first.Values(), second.Values()...)))
 			same(t, slices.Compact(all), upTo(4))
-			equal(t, "blobs left", len(store.content()), 0)
+			expect.Equal(t, "blobs left", len(store.content()), 0)
 		})
 	}
 }
@@ -149,7 +150,7 @@ func TestLostAnswersLoseNothing(t *testing.T) {
 			})})
 			pass(5 * time.Minute)
 			same(t, sink.Values(), upTo(4))
-			equal(t, "blobs left", len(store.content()), 0)
+			expect.Equal(t, "blobs left", len(store.content()), 0)
 		})
 	}
 }
@@ -161,9 +162,9 @@ func TestWithoutDeletePermissionNothingPilesUp(t *testing.T) {
 		park(t, store, 1)
 		newQueue(t, sink, flush.QueueOptions{Store: store.failing("delete", errors.New("forbidden")), Logger: log.Logger()})
 		pass(10*time.Minute - time.Second)
-		equal(t, "delivered", len(sink.Values()), 0)
-		equal(t, "the blob and one copy", len(store.content()), 2)
-		equal(t, "a line a minute", len(log.Errors("forbidden")), 10)
+		expect.Equal(t, "delivered", len(sink.Values()), 0)
+		expect.Equal(t, "the blob and one copy", len(store.content()), 2)
+		expect.Equal(t, "a line a minute", len(log.Errors("forbidden")), 10)
 	})
 }
 
@@ -199,10 +200,10 @@ func TestUnreadableBlobIsLeftReportedAndPassed(t *testing.T) {
 			sink := pickUp[order](t, store, flush.QueueOptions{Logger: log.Logger()})
 			pass(time.Hour)
 			same(t, sink.Values(), []order{{"good"}})
-			equal(t, "left as it was", maps.EqualFunc(store.content(), before, slices.Equal), true)
-			equal(t, "lines", len(log.Errors(c.cause)), 1)
-			equal(t, "lines with the message", len(log.Lines("ello")), 0)
-			equal(t, "reads", store.count("get"), 2)
+			expect.Equal(t, "left as it was", maps.EqualFunc(store.content(), before, slices.Equal), true)
+			expect.Equal(t, "lines", len(log.Errors(c.cause)), 1)
+			expect.Equal(t, "lines with the message", len(log.Lines("ello")), 0)
+			expect.Equal(t, "reads", store.count("get"), 2)
 		})
 	}
 }

@@ -13,7 +13,8 @@ import (
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/internal/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
 )
 
 // script is a sink that takes whole batches, except where fault has an answer.
@@ -56,8 +57,8 @@ func TestMarkersWrapAndPassNil(t *testing.T) {
 	for _, mark := range []func(error) error{
 		flush.Permanent, flush.BadDestination, func(err error) error { return flush.RetryAfter(err, time.Second) },
 	} {
-		equal(t, "nil", mark(nil), nil)
-		equal(t, "unwraps", errors.Is(mark(errDown), errDown), true)
+		expect.Equal(t, "nil", mark(nil), nil)
+		expect.Equal(t, "unwraps", errors.Is(mark(errDown), errDown), true)
 	}
 }
 
@@ -68,16 +69,16 @@ func TestBackoffGrowsWithJitterAndKeepsTheItem(t *testing.T) {
 		q := newQueue(t, sink, flush.QueueOptions{Logger: log.Logger()})
 		send(t, q, 1)
 		pass(30 * time.Second)
-		equal(t, "errors in a short outage", len(log.Errors()), 0)
-		equal(t, "Flush", q.Flush(t.Context()), nil)
+		expect.Equal(t, "errors in a short outage", len(log.Errors()), 0)
+		expect.Equal(t, "Flush", q.Flush(t.Context()), nil)
 
 		for i := range 12 {
 			step := min(100*time.Millisecond<<i, 20*time.Second)
 			between(t, fmt.Sprint("wait ", i), sink.gap(i), step, step*3/2)
-			equal(t, "item", sink.offered[i+1], sink.offered[0])
+			expect.Equal(t, "item", sink.offered[i+1], sink.offered[0])
 		}
-		equal(t, "jittered", sink.gap(10) != sink.gap(11), true)
-		equal(t, "a long outage is an error", len(log.Errors(errDown.Error())) > 0, true)
+		expect.Equal(t, "jittered", sink.gap(10) != sink.gap(11), true)
+		expect.Equal(t, "a long outage is an error", len(log.Errors(errDown.Error())) > 0, true)
 	})
 }
 
@@ -88,8 +89,8 @@ func TestRetryAfterBindsEveryWorker(t *testing.T) {
 		send(t, q, 1)
 		synctest.Wait()
 		send(t, q, 2, 3)
-		equal(t, "Flush", q.Flush(t.Context()), nil)
-		equal(t, "wait", sink.gap(0), 7*time.Second)
+		expect.Equal(t, "Flush", q.Flush(t.Context()), nil)
+		expect.Equal(t, "wait", sink.gap(0), 7*time.Second)
 	})
 }
 
@@ -103,12 +104,12 @@ func TestPermanentRejectsOneMessage(t *testing.T) {
 		q := newQueue(t, sink, flush.QueueOptions{Logger: log.Logger()})
 		send(t, q, upTo(7)...)
 		took, err := stop(q)
-		equal(t, "error", err, nil)
-		equal(t, "took", took, 0)
+		expect.Equal(t, "error", err, nil)
+		expect.Equal(t, "took", took, 0)
 		same(t, sink.delivered, []int{0, 2, 4, 6})
-		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 7, Delivered: 4, Rejected: 3})
-		equal(t, "rate-limited lines", len(log.Errors("Message rejected", "odd")), 1)
-		equal(t, "totals", len(log.Errors("rejected or refused", `"rejected"=3`)), 1)
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 7, Delivered: 4, Rejected: 3})
+		expect.Equal(t, "rate-limited lines", len(log.Errors("Message rejected", "odd")), 1)
+		expect.Equal(t, "totals", len(log.Errors("rejected or refused", `"rejected"=3`)), 1)
 	})
 }
 
@@ -118,9 +119,9 @@ func TestBadDestinationIsLoudAndSlow(t *testing.T) {
 		sink := failFirst(1, flush.BadDestination(errors.New("token revoked")))
 		q := newQueue(t, sink, flush.QueueOptions{Logger: log.Logger()})
 		send(t, q, 1)
-		equal(t, "Flush", q.Flush(t.Context()), nil)
+		expect.Equal(t, "Flush", q.Flush(t.Context()), nil)
 		between(t, "wait", sink.gap(0), 30*time.Second, 36*time.Second)
-		equal(t, "errors", len(log.Errors("token revoked")), 1)
+		expect.Equal(t, "errors", len(log.Errors("token revoked")), 1)
 		same(t, sink.delivered, []int{1})
 	})
 }
@@ -152,7 +153,7 @@ func TestMisbehavingSinkLosesNothing(t *testing.T) {
 			q := newQueue(t, sink, flush.QueueOptions{AttemptTimeout: 2 * time.Second})
 			send(t, q, upTo(5)...)
 			pass(8 * time.Second)
-			equal(t, "stats", q.Stats(), flush.Stats{Accepted: 5, Delivered: 5})
+			expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 5, Delivered: 5})
 			pass(2 * time.Hour)
 			same(t, sink.delivered, upTo(5))
 		})
@@ -171,10 +172,10 @@ func TestMessageThatAlwaysBreaksTheSinkIsRejected(t *testing.T) {
 		q := newQueue(t, sink, flush.QueueOptions{Logger: log.Logger()})
 		send(t, q, upTo(5)...)
 		_, err := stop(q)
-		equal(t, "error", err, nil)
+		expect.Equal(t, "error", err, nil)
 		same(t, sink.delivered, []int{0, 1, 3, 4})
-		equal(t, "rejected", q.Stats().Rejected, 1)
-		equal(t, "the panic's stack is logged", len(log.Errors("cannot render 2", "deliver_test.go")), 1)
+		expect.Equal(t, "rejected", q.Stats().Rejected, 1)
+		expect.Equal(t, "the panic's stack is logged", len(log.Errors("cannot render 2", "deliver_test.go")), 1)
 	})
 }
 
@@ -188,7 +189,7 @@ func TestErrorAfterAWholeBatchBlamesNoLaterMessage(t *testing.T) {
 		send(t, q, 0)
 		synctest.Wait()
 		send(t, q, 1)
-		equal(t, "Flush", q.Flush(t.Context()), nil)
-		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Delivered: 2})
+		expect.Equal(t, "Flush", q.Flush(t.Context()), nil)
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Delivered: 2})
 	})
 }

@@ -85,13 +85,6 @@ func pass(d time.Duration) {
 	synctest.Wait()
 }
 
-func equal[V comparable](t testing.TB, what string, got, want V) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %+v, want %+v", what, got, want)
-	}
-}
-
 func same[V comparable](t testing.TB, got, want []V) {
 	t.Helper()
 	if !slices.Equal(got, want) {

@@ -12,8 +12,9 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
-	"github.com/lastcall-k8s/lastcall/internal/logtest"
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -41,16 +42,16 @@ func TestNextQueueGetsTheBacklogWithIDsAndTimes(t *testing.T) {
 		send(t, q, upTo(100)...)
 		pass(time.Second)
 		took, err := stop(q)
-		equal(t, "error", err, nil)
-		equal(t, "took", took, parkAt)
-		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 100, Parked: 100})
-		equal(t, "errors logged", len(log.Errors()), 0)
+		expect.Equal(t, "error", err, nil)
+		expect.Equal(t, "took", took, parkAt)
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 100, Parked: 100})
+		expect.Equal(t, "errors logged", len(log.Errors()), 0)
 
 		sink := pickUp[int](t, store, flush.QueueOptions{})
 		same(t, sink.Values(), upTo(100))
-		equal(t, "ID", sink.Items()[0].ID, down.offered[0].ID)
-		equal(t, "time", sink.Items()[0].Time.Equal(down.offered[0].Time), true)
-		equal(t, "blobs left", len(store.content()), 0)
+		expect.Equal(t, "ID", sink.Items()[0].ID, down.offered[0].ID)
+		expect.Equal(t, "time", sink.Items()[0].Time.Equal(down.offered[0].Time), true)
+		expect.Equal(t, "blobs left", len(store.content()), 0)
 	})
 }
 
@@ -62,13 +63,13 @@ func TestParksWhileTheDrainHangs(t *testing.T) {
 		_, err := stop(flush.ShutdownFunc(func(ctx context.Context) error {
 			_ = q.OnShutdown(ctx)
 			time.Sleep(parkAt + 500*time.Millisecond)
-			equal(t, "parked by now", q.Stats().Parked, 1)
+			expect.Equal(t, "parked by now", q.Stats().Parked, 1)
 			send(t, q, 1)
 			<-ctx.Done()
 			return nil
 		}))
-		equal(t, "overran", errors.Is(err, flush.ErrCeilingExceeded), true)
-		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Parked: 2})
+		expect.Equal(t, "overran", errors.Is(err, flush.ErrCeilingExceeded), true)
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Parked: 2})
 		same(t, pickUp[int](t, store, flush.QueueOptions{}).Values(), upTo(2))
 	})
 }
@@ -92,15 +93,15 @@ func TestParksWhenServingEndsWithoutASignal(t *testing.T) {
 				part = window.StatePart("state", flush.ShutdownFunc(q.OnShutdown))
 			}
 			w := window.New(window.Config{Budget: window.Budget{Option: grace}, Values: t.Context()})
-			equal(t, "Join", w.Join(part), nil)
+			expect.Equal(t, "Join", w.Join(part), nil)
 			send(t, q, upTo(3)...)
 			synctest.Wait()
 
 			start := time.Now()
 			err := w.Run(t.Context(), func() { c.end(w, failure) }).Err
 			between(t, "took", time.Since(start), c.took, c.took+100*time.Millisecond)
-			equal(t, "returns the cause", errors.Is(err, failure), true)
-			equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3, Parked: 3})
+			expect.Equal(t, "returns the cause", errors.Is(err, failure), true)
+			expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3, Parked: 3})
 			same(t, pickUp[int](t, store, flush.QueueOptions{}).Values(), upTo(3))
 		})
 	}
@@ -121,8 +122,8 @@ func TestWhatADrainSendsIsParkedInFewBlobs(t *testing.T) {
 				}
 				return errors.Join(errs...)
 			}))
-			equal(t, "error", err, nil)
-			equal(t, "took", took, 5*time.Second)
+			expect.Equal(t, "error", err, nil)
+			expect.Equal(t, "took", took, 5*time.Second)
 			if blobs := len(store.content()); blobs > mostBlobs {
 				t.Errorf("got %d blobs, want at most %d", blobs, mostBlobs)
 			}
@@ -157,8 +158,8 @@ func TestWhatTheStoreDoesNotConfirmIsAbandoned(t *testing.T) {
 			took, err := stop(q)
 			between(t, "took", took, parkAt, ceiling-time.Millisecond)
 			mentions(t, err, "2 message(s) abandoned", cause, errDown.Error())
-			equal(t, "lines", len(log.Errors("2 message(s) abandoned", cause)), 1)
-			equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Abandoned: 2})
+			expect.Equal(t, "lines", len(log.Errors("2 message(s) abandoned", cause)), 1)
+			expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Abandoned: 2})
 			pass(2 * time.Hour)
 		})
 	}
@@ -176,7 +177,7 @@ func TestParkingRetriesAPassingError(t *testing.T) {
 		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: store})
 		send(t, q, 1)
 		_, err := stop(q)
-		equal(t, "error", err, nil)
+		expect.Equal(t, "error", err, nil)
 	})
 }
 
@@ -187,10 +188,10 @@ func TestUnreachableStoreDoesNotDelayACleanStop(t *testing.T) {
 		send(t, q, 1)
 		pass(time.Second)
 		took, err := stop(q)
-		equal(t, "error", err, nil)
-		equal(t, "took", took, 0)
+		expect.Equal(t, "error", err, nil)
+		expect.Equal(t, "took", took, 0)
 		pass(time.Minute)
-		equal(t, "errors logged", len(log.Errors()), 0)
+		expect.Equal(t, "errors logged", len(log.Errors()), 0)
 	})
 }
 
@@ -204,17 +205,17 @@ func TestParkingLimits(t *testing.T) {
 		values = append(values, strings.Repeat("<", 899<<10))
 		park(t, store, values...)
 		for _, blob := range store.content() {
-			equal(t, "the blob fits a Secret", len(blob) <= 1_000_000, true)
+			expect.Equal(t, "the blob fits a Secret", len(blob) <= 1_000_000, true)
 		}
 		got := pickUp[string](t, store, flush.QueueOptions{}).Values()
-		equal(t, "all, in order", strings.Join(got, ",") == strings.Join(values, ","), true)
+		expect.Equal(t, "all, in order", strings.Join(got, ",") == strings.Join(values, ","), true)
 	})
 	run(t, "one bad message does not take the rest", func(t *testing.T) {
 		q := newQueue(t, failingSink[any](errDown), flush.QueueOptions{Store: newStore().plain()})
 		send[any](t, q, "a", strings.Repeat("x", 901<<10), math.NaN(), "b")
 		_, err := stop(q)
 		mentions(t, err, "900 KiB", "NaN")
-		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 4, Parked: 2, Abandoned: 2})
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 4, Parked: 2, Abandoned: 2})
 	})
 	run(t, "the total is bounded", func(t *testing.T) {
 		q := newQueue(t, failingSink[string](errDown), flush.QueueOptions{Store: newStore().failing("put", nil)})
@@ -224,6 +225,6 @@ func TestParkingLimits(t *testing.T) {
 		}
 		_, err := stop(q)
 		mentions(t, err, "64 MiB")
-		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 90, Parked: 81, Abandoned: 9})
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 90, Parked: 81, Abandoned: 9})
 	})
 }

@@ -15,7 +15,8 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
-	"github.com/lastcall-k8s/lastcall/internal/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
 )
 
 func TestNewQueueNamesEveryBadSetting(t *testing.T) {
@@ -32,16 +33,16 @@ func TestDeliversInOrderWithoutStart(t *testing.T) {
 		pass(time.Minute)
 		sent := time.Now()
 		send(t, q, upTo(3000)...)
-		equal(t, "Flush", q.Flush(t.Context()), nil)
+		expect.Equal(t, "Flush", q.Flush(t.Context()), nil)
 
 		same(t, sink.Values(), upTo(3000))
 		ids := map[string]bool{}
 		for _, item := range sink.Items() {
 			ids[item.ID] = true
-			equal(t, "time", item.Time.Equal(sent), true)
+			expect.Equal(t, "time", item.Time.Equal(sent), true)
 		}
-		equal(t, "distinct IDs", len(ids), 3000)
-		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3000, Delivered: 3000})
+		expect.Equal(t, "distinct IDs", len(ids), 3000)
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3000, Delivered: 3000})
 	})
 }
 
@@ -52,16 +53,16 @@ func TestFullQueueRefusesAndCounts(t *testing.T) {
 		send(t, q, 1, 2)
 		synctest.Wait() // a message in flight still takes its place
 		for range 100 {
-			equal(t, "Send", q.Send(3), flush.ErrFull)
+			expect.Equal(t, "Send", q.Send(3), flush.ErrFull)
 		}
-		equal(t, "lines for 100 refusals", len(log.Errors("Message refused")), 1)
+		expect.Equal(t, "lines for 100 refusals", len(log.Errors("Message refused")), 1)
 
 		_, err := stop(q)
-		equal(t, "error", err, nil)
-		equal(t, "totals", len(log.Errors("rejected or refused", `"refused"=100`)), 1)
-		equal(t, "Send after the end", q.Send(4), flush.ErrClosed)
-		equal(t, "lines for the closed queue", len(log.Errors("queue is closed")), 1)
-		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Delivered: 2, Refused: 101})
+		expect.Equal(t, "error", err, nil)
+		expect.Equal(t, "totals", len(log.Errors("rejected or refused", `"refused"=100`)), 1)
+		expect.Equal(t, "Send after the end", q.Send(4), flush.ErrClosed)
+		expect.Equal(t, "lines for the closed queue", len(log.Errors("queue is closed")), 1)
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Delivered: 2, Refused: 101})
 	})
 }
 
@@ -69,14 +70,14 @@ func TestBoundInBytes(t *testing.T) {
 	run(t, "strings count by length", func(t *testing.T) {
 		q := newQueue(t, slowSink[string](time.Second), flush.QueueOptions{MaxBytes: 10})
 		send(t, q, "123456", "7890")
-		equal(t, "past the bound", q.Send("x"), flush.ErrFull)
+		expect.Equal(t, "past the bound", q.Send("x"), flush.ErrFull)
 		pass(time.Second)
-		equal(t, "into the room freed", q.Send("123456"), nil)
+		expect.Equal(t, "into the room freed", q.Send("123456"), nil)
 	})
 	run(t, "others by their JSON", func(t *testing.T) {
 		q := newQueue(t, slowSink[[]int](time.Second), flush.QueueOptions{MaxBytes: len("[1,2,3]")})
-		equal(t, "too large", q.Send([]int{1, 2, 30}), flush.ErrFull)
-		equal(t, "exactly", q.Send([]int{1, 2, 3}), nil)
+		expect.Equal(t, "too large", q.Send([]int{1, 2, 30}), flush.ErrFull)
+		expect.Equal(t, "exactly", q.Send([]int{1, 2, 3}), nil)
 	})
 }
 
@@ -86,7 +87,7 @@ func TestWorkersShareTheBacklog(t *testing.T) {
 		q := newQueue(t, sink, flush.QueueOptions{Workers: 8})
 		start := time.Now()
 		send(t, q, upTo(80)...)
-		equal(t, "Flush", q.Flush(t.Context()), nil)
+		expect.Equal(t, "Flush", q.Flush(t.Context()), nil)
 		between(t, "80 s of work on 8 workers", time.Since(start), 10*time.Second, 11*time.Second)
 		same(t, slices.Sorted(slices.Values(sink.Values())), upTo(80))
 	})
@@ -99,17 +100,17 @@ func TestFlush(t *testing.T) {
 		synctest.Wait()
 		start := time.Now()
 		time.AfterFunc(time.Millisecond, func() { send(t, q, 2, 3) })
-		equal(t, "Flush", q.Flush(t.Context()), nil)
-		equal(t, "took", time.Since(start), time.Second)
-		equal(t, "still open", q.Send(4), nil)
+		expect.Equal(t, "Flush", q.Flush(t.Context()), nil)
+		expect.Equal(t, "took", time.Since(start), time.Second)
+		expect.Equal(t, "still open", q.Send(4), nil)
 	})
 	run(t, "ends with its context and keeps the messages", func(t *testing.T) {
 		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{})
 		send(t, q, 1)
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		equal(t, "timed out", errors.Is(q.Flush(ctx), context.DeadlineExceeded), true)
-		equal(t, "pending", q.Stats().Pending, 1)
+		expect.Equal(t, "timed out", errors.Is(q.Flush(ctx), context.DeadlineExceeded), true)
+		expect.Equal(t, "pending", q.Stats().Pending, 1)
 	})
 	run(t, "fails if a message is abandoned", func(t *testing.T) {
 		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{})
@@ -117,7 +118,7 @@ func TestFlush(t *testing.T) {
 		flushed := make(chan error)
 		go func() { flushed <- q.Flush(t.Context()) }()
 		_, _ = stop(q)
-		equal(t, "abandoned", abandoned(<-flushed), 1)
+		expect.Equal(t, "abandoned", abandoned(<-flushed), 1)
 	})
 }
 
@@ -128,7 +129,7 @@ func TestDeadDestinationSlowsNoOther(t *testing.T) {
 		send(t, dead, upTo(100)...)
 		send(t, live, upTo(100)...)
 		synctest.Wait()
-		equal(t, "delivered at once", live.Stats().Delivered, 100)
+		expect.Equal(t, "delivered at once", live.Stats().Delivered, 100)
 	})
 }
 
@@ -145,7 +146,7 @@ func TestMetrics(t *testing.T) {
 		pass(7 * time.Second)
 
 		families, err := metrics.Registry.Gather()
-		equal(t, "Gather", err, nil)
+		expect.Equal(t, "Gather", err, nil)
 		got := map[string]float64{}
 		for _, family := range families {
 			for _, m := range family.GetMetric() {
@@ -159,7 +160,7 @@ func TestMetrics(t *testing.T) {
 		for key, want := range map[string]float64{
 			"depth": 2, "oldest_age_seconds": 7, "retries_total": 1, "messages_total/delivered": 1, "messages_total/refused": 1,
 		} {
-			equal(t, key, got["lastcall_queue_"+key+"/"+name], want)
+			expect.Equal(t, key, got["lastcall_queue_"+key+"/"+name], want)
 		}
 		_, _ = stop(q)
 	})

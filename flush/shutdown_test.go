@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 )
 
 func TestRunnableAloneRunsItsHookAtTheSignal(t *testing.T) {
@@ -24,10 +25,10 @@ func TestRunnableAloneRunsItsHookAtTheSignal(t *testing.T) {
 		signal, _ := ctx.Deadline()
 		err := r.Start(ctx)
 
-		equal(t, "ran after the signal", ranAt.Sub(signal), 0)
-		equal(t, "deadline", deadline.Sub(signal), ceiling)
-		equal(t, "error", err.Error(), `hook "traces": service is down`)
-		equal(t, "needs the lease", r.NeedLeaderElection(), false)
+		expect.Equal(t, "ran after the signal", ranAt.Sub(signal), 0)
+		expect.Equal(t, "deadline", deadline.Sub(signal), ceiling)
+		expect.Equal(t, "error", err.Error(), `hook "traces": service is down`)
+		expect.Equal(t, "needs the lease", r.NeedLeaderElection(), false)
 	})
 }
 
@@ -58,11 +59,11 @@ func TestOnce(t *testing.T) {
 			for range 5 {
 				wg.Go(func() {
 					mentions(t, once.OnShutdown(t.Context()), name)
-					equal(t, "waited", time.Since(start), time.Second)
+					expect.Equal(t, "waited", time.Since(start), time.Second)
 				})
 			}
 			wg.Wait()
-			equal(t, "calls", calls, 1)
+			expect.Equal(t, "calls", calls, 1)
 		})
 	}
 	run(t, "a later caller keeps its own context", func(t *testing.T) {
@@ -71,11 +72,11 @@ func TestOnce(t *testing.T) {
 		synctest.Wait()
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
-		equal(t, "error", once.OnShutdown(ctx), context.DeadlineExceeded)
+		expect.Equal(t, "error", once.OnShutdown(ctx), context.DeadlineExceeded)
 	})
 }
 
 func TestAfterDrainRunsAtOnceOutsideAHook(t *testing.T) {
 	state := flush.AfterDrain(flush.ShutdownFunc(func(context.Context) error { return errDown }))
-	equal(t, "error", state.OnShutdown(t.Context()), errDown)
+	expect.Equal(t, "error", state.OnShutdown(t.Context()), errDown)
 }

@@ -9,8 +9,9 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
-	"github.com/lastcall-k8s/lastcall/internal/logtest"
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
 )
 
 func TestSignalAndWaits(t *testing.T) {
@@ -21,24 +22,24 @@ func TestSignalAndWaits(t *testing.T) {
 		pass(time.Hour)
 		sink.SetError(nil)
 		took, err := stop(q)
-		equal(t, "error", err, nil)
-		equal(t, "took", took, 0)
+		expect.Equal(t, "error", err, nil)
+		expect.Equal(t, "took", took, 0)
 	})
 	run(t, "the service's wait is not", func(t *testing.T) {
 		q := newQueue(t, failFirst(1, flush.RetryAfter(errDown, 6*time.Second)), flush.QueueOptions{})
 		send(t, q, 1)
 		pass(time.Second)
 		took, err := stop(q)
-		equal(t, "error", err, nil)
-		equal(t, "took", took, 5*time.Second)
+		expect.Equal(t, "error", err, nil)
+		expect.Equal(t, "took", took, 5*time.Second)
 	})
 	run(t, "nor is a send in flight", func(t *testing.T) {
 		q := newQueue(t, slowSink[int](6*time.Second), flush.QueueOptions{})
 		send(t, q, 1)
 		pass(time.Second)
 		took, err := stop(q)
-		equal(t, "error", err, nil)
-		equal(t, "took", took, 5*time.Second)
+		expect.Equal(t, "error", err, nil)
+		expect.Equal(t, "took", took, 5*time.Second)
 	})
 	for name, cause := range map[string]error{
 		"a wait that cannot fit is not sat out": flush.RetryAfter(errDown, time.Minute),
@@ -49,9 +50,9 @@ func TestSignalAndWaits(t *testing.T) {
 			send(t, q, 1, 2)
 			pass(time.Second)
 			took, err := stop(q)
-			equal(t, "took", took, 0)
-			equal(t, "abandoned", abandoned(err), 2)
-			equal(t, "blames the ceiling", errors.Is(err, flush.ErrCeilingExceeded), false)
+			expect.Equal(t, "took", took, 0)
+			expect.Equal(t, "abandoned", abandoned(err), 2)
+			expect.Equal(t, "blames the ceiling", errors.Is(err, flush.ErrCeilingExceeded), false)
 			mentions(t, err, errDown.Error())
 		})
 	}
@@ -68,11 +69,11 @@ func TestAbandonsAtTheCeilingWhateverTheSinkDoes(t *testing.T) {
 			synctest.Wait()
 			took, err := stop(q)
 			between(t, "took", took, ceiling, ceiling+20*time.Millisecond)
-			equal(t, "abandoned", abandoned(err), 3)
-			equal(t, "blames the ceiling", errors.Is(err, flush.ErrCeilingExceeded), true)
-			equal(t, "lines", len(log.Errors("3 message(s) abandoned", "alerts")), 1)
+			expect.Equal(t, "abandoned", abandoned(err), 3)
+			expect.Equal(t, "blames the ceiling", errors.Is(err, flush.ErrCeilingExceeded), true)
+			expect.Equal(t, "lines", len(log.Errors("3 message(s) abandoned", "alerts")), 1)
 			pass(2 * time.Hour)
-			equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3, Abandoned: 3})
+			expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3, Abandoned: 3})
 		})
 	}
 }
@@ -97,7 +98,7 @@ func TestProgressAtTheCeilingIsCounted(t *testing.T) {
 		}), flush.QueueOptions{})
 		send(t, q, 1, 2, 3)
 		_, _ = stop(q)
-		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3, Delivered: 1, Abandoned: 2})
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3, Delivered: 1, Abandoned: 2})
 	})
 }
 
@@ -116,26 +117,26 @@ func TestOnShutdownOutsideAWindow(t *testing.T) {
 	run(t, "delivers the rest and closes", func(t *testing.T) {
 		q := newQueue(t, slowSink[int](time.Second), flush.QueueOptions{})
 		send(t, q, upTo(60)...)
-		equal(t, "error", q.OnShutdown(context.Background()), nil)
-		equal(t, "again", q.OnShutdown(context.Background()), nil)
-		equal(t, "Send", q.Send(1), flush.ErrClosed)
-		equal(t, "delivered", q.Stats().Delivered, 60)
+		expect.Equal(t, "error", q.OnShutdown(context.Background()), nil)
+		expect.Equal(t, "again", q.OnShutdown(context.Background()), nil)
+		expect.Equal(t, "Send", q.Send(1), flush.ErrClosed)
+		expect.Equal(t, "delivered", q.Stats().Delivered, 60)
 	})
 	run(t, "abandons when cancelled", func(t *testing.T) {
 		q := newQueue(t, slowSink[int](time.Second), flush.QueueOptions{})
 		send(t, q, upTo(5)...)
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(2500*time.Millisecond, cancel)
-		equal(t, "abandoned", abandoned(q.OnShutdown(ctx)), 3)
+		expect.Equal(t, "abandoned", abandoned(q.OnShutdown(ctx)), 3)
 	})
 	run(t, "parks before the deadline", func(t *testing.T) {
 		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: newStore().plain()})
 		send(t, q, 1)
 		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 		defer cancel()
-		equal(t, "error", q.OnShutdown(ctx), nil)
-		equal(t, "context", ctx.Err(), nil)
-		equal(t, "parked", q.Stats().Parked, 1)
+		expect.Equal(t, "error", q.OnShutdown(ctx), nil)
+		expect.Equal(t, "context", ctx.Err(), nil)
+		expect.Equal(t, "parked", q.Stats().Parked, 1)
 	})
 }
 
@@ -147,9 +148,9 @@ func TestQueueStartedAloneHasItsOwnCeiling(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		start := time.Now()
-		equal(t, "abandoned", abandoned(q.Start(ctx)), 1)
-		equal(t, "took", time.Since(start), time.Minute+3*time.Second)
-		equal(t, "needs the lease", q.NeedLeaderElection(), false)
+		expect.Equal(t, "abandoned", abandoned(q.Start(ctx)), 1)
+		expect.Equal(t, "took", time.Since(start), time.Minute+3*time.Second)
+		expect.Equal(t, "needs the lease", q.NeedLeaderElection(), false)
 	})
 }
 
@@ -160,13 +161,13 @@ func TestForgottenQueue(t *testing.T) {
 		q := newQueue(t, sink, flush.QueueOptions{Logger: log.Logger()})
 		send(t, q, 1, 2)
 		took, err := stop(flush.NoState{})
-		equal(t, "error", err, nil)
-		equal(t, "took", took, 0)
-		equal(t, "lines", len(log.Errors("2 message(s) abandoned", "alerts", "mgr.Add")), 1)
+		expect.Equal(t, "error", err, nil)
+		expect.Equal(t, "took", took, 0)
+		expect.Equal(t, "lines", len(log.Errors("2 message(s) abandoned", "alerts", "mgr.Add")), 1)
 
 		sink.SetError(nil)
 		send(t, q, 3)
-		equal(t, "Flush", q.Flush(t.Context()), nil)
+		expect.Equal(t, "Flush", q.Flush(t.Context()), nil)
 		same(t, sink.Values(), []int{1, 2, 3})
 	})
 	run(t, "is parked, and picked up again if the program lives on", func(t *testing.T) {
@@ -175,7 +176,7 @@ func TestForgottenQueue(t *testing.T) {
 		send(t, q, 1, 2)
 		_, _ = stop(flush.NoState{})
 		pass(4 * time.Second)
-		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Parked: 2})
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Parked: 2})
 
 		sink.SetError(nil)
 		pass(10 * time.Second)
@@ -185,14 +186,14 @@ func TestForgottenQueue(t *testing.T) {
 		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: newStore().plain()})
 		send(t, q, 1, 2)
 		_, _ = stop(flush.ShutdownFunc(func(ctx context.Context) error { <-ctx.Done(); return nil }))
-		equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Parked: 2})
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Parked: 2})
 	})
 	run(t, "costs at most a second", func(t *testing.T) {
 		var log logtest.Log
 		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: hangingStore(), Logger: log.Logger()})
 		send(t, q, 1, 2)
 		took, _ := stop(flush.NoState{})
-		equal(t, "took", took, time.Second)
-		equal(t, "lines", len(log.Errors("2 message(s) abandoned", "parking failed")), 1)
+		expect.Equal(t, "took", took, time.Second)
+		expect.Equal(t, "lines", len(log.Errors("2 message(s) abandoned", "parking failed")), 1)
 	})
 }

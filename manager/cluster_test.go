@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/manager"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
@@ -52,21 +53,21 @@ func TestProbesMetricsAndCachesOutliveTheSignal(t *testing.T) {
 	opts := ctrl.Options{HealthProbeBindAddress: probes}
 	opts.Metrics.BindAddress = freeAddress(t)
 	mgr := l.build(opts)
-	must(t, mgr.AddHealthzCheck("ping", healthz.Ping))
+	expect.NoError(t, mgr.AddHealthzCheck("ping", healthz.Ping))
 	began, reads := l.holdOpen(), make(chan error, 1)
 	readLate := func(ctx context.Context) error { return mgr.GetClient().Get(ctx, l.key("late"), &corev1.ConfigMap{}) }
 	queue, err := flush.NewQueue("reader", flush.SinkFunc[string](func(ctx context.Context, _ []flush.Item[string]) (int, error) {
 		reads <- readLate(ctx)
 		return 1, nil
 	}), flush.QueueOptions{})
-	must(t, err)
+	expect.NoError(t, err)
 	l.add(queue, worker{"last sender", false, func(context.Context) error {
 		<-l.gate
 		return queue.Send("read")
 	}})
 	l.start()
 	await(t, "the start", mgr.Elected())
-	eventually(t, "metrics", func() bool { return status(opts.Metrics.BindAddress, "/metrics") == http.StatusOK })
+	expect.Eventually(t, "metrics", func() bool { return status(opts.Metrics.BindAddress, "/metrics") == http.StatusOK })
 	if got := status(probes, "/readyz"); got != http.StatusOK {
 		t.Errorf("/readyz gave %d before the signal", got)
 	}
@@ -77,12 +78,12 @@ func TestProbesMetricsAndCachesOutliveTheSignal(t *testing.T) {
 	}
 	await(t, "the hook", began)
 	l.createConfigMap("late")
-	eventually(t, "the cache to follow", func() bool { return readLate(t.Context()) == nil })
+	expect.Eventually(t, "the cache to follow", func() bool { return readLate(t.Context()) == nil })
 	if health, metrics := status(probes, "/healthz"), status(opts.Metrics.BindAddress, "/metrics"); health != 200 || metrics != 200 {
 		t.Errorf("/healthz gave %d and /metrics %d after the signal", health, metrics)
 	}
 	close(l.gate)
-	must(t, errors.Join(await(t, "the sink's read", reads), l.stop()))
+	expect.NoError(t, errors.Join(await(t, "the sink's read", reads), l.stop()))
 	if status(probes, "/healthz") != 0 {
 		t.Error("the probes outlive Start")
 	}
@@ -99,7 +100,7 @@ func TestManyCleanStopsLeaveNothingBehind(t *testing.T) {
 		mgr := l.build(opts)
 		mgr.GetWebhookServer()
 		reconciled := make(chan struct{}, 100)
-		must(t, ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(
+		expect.NoError(t, ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(
 			reconcile.Func(func(context.Context, ctrl.Request) (ctrl.Result, error) {
 				reconciled <- struct{}{}
 				return ctrl.Result{}, nil
@@ -112,12 +113,12 @@ func TestManyCleanStopsLeaveNothingBehind(t *testing.T) {
 		case 2:
 			await(t, "a reconcile", reconciled)
 		}
-		must(t, l.stop())
+		expect.NoError(t, l.stop())
 	}
 	if logged := l.log.Errors(); len(logged) > 0 {
 		t.Errorf("clean stops logged %q", logged)
 	}
-	eventually(t, "goroutines to end", func() bool { return goleak.Find(before) == nil })
+	expect.Eventually(t, "goroutines to end", func() bool { return goleak.Find(before) == nil })
 }
 
 func TestSuccessorLeadsWhileTheFlushGoesOn(t *testing.T) {
@@ -137,7 +138,7 @@ func TestSuccessorLeadsWhileTheFlushGoesOn(t *testing.T) {
 	old.wantNotYet(old.done)
 	successor := old.holder()
 	close(old.gate)
-	must(t, old.stop())
+	expect.NoError(t, old.stop())
 	if holder := old.holder(); holder != successor || holder == "" {
 		t.Errorf("the holder went from %q to %q", successor, holder)
 	}
@@ -147,12 +148,12 @@ func TestForbiddenCacheDoesNotHoldUpTheStop(t *testing.T) {
 	l := newLive(t, ours)
 	l.config.Impersonate.UserName = "nobody"
 	mgr := l.build(ctrl.Options{})
-	must(t, mgr.GetFieldIndexer().IndexField(t.Context(), &corev1.Secret{}, "type", func(client.Object) []string { return nil }))
+	expect.NoError(t, mgr.GetFieldIndexer().IndexField(t.Context(), &corev1.Secret{}, "type", func(client.Object) []string { return nil }))
 	ran := newMoment()
 	l.add(hook("cleanup", ran.mark))
 	l.start()
-	eventually(t, "the start", func() bool { return len(l.log.Lines("Shutdown limits")) > 0 })
-	must(t, l.stop())
+	expect.Eventually(t, "the start", func() bool { return len(l.log.Lines("Shutdown limits")) > 0 })
+	expect.NoError(t, l.stop())
 	if !happened(ran) || happened(mgr.Elected()) {
 		t.Errorf("want the hook to run, and no runnable\n%s", &l.log)
 	}
@@ -176,7 +177,7 @@ func TestOwnPodInARealAPIServer(t *testing.T) {
 			t.Setenv("POD_NAMESPACE", l.namespace)
 			pod := newPod(300, 4)
 			pod.Namespace, pod.Spec.NodeName = l.namespace, "node"
-			must(t, l.admin.Create(t.Context(), pod))
+			expect.NoError(t, l.admin.Create(t.Context(), pod))
 			reads := make(chan struct{}, 10)
 			l.config = rest.CopyConfig(l.config)
 			l.config.Impersonate.UserName = tc.user
@@ -189,10 +190,10 @@ func TestOwnPodInARealAPIServer(t *testing.T) {
 			l.build(ctrl.Options{})
 			l.holdOpen()
 			l.start()
-			eventually(t, "the limits", func() bool { return len(l.log.Lines("Shutdown limits", `"source"="`+tc.source)) > 0 })
+			expect.Eventually(t, "the limits", func() bool { return len(l.log.Lines("Shutdown limits", `"source"="`+tc.source)) > 0 })
 			<-reads
 
-			must(t, l.admin.Delete(t.Context(), pod, client.GracePeriodSeconds(tc.grace)))
+			expect.NoError(t, l.admin.Delete(t.Context(), pod, client.GracePeriodSeconds(tc.grace)))
 			l.signal()
 			await(t, "the second read", reads)
 			if tc.want == 2*time.Second {
@@ -252,7 +253,7 @@ func TestStockWebhookServerGetsTheDrainDelay(t *testing.T) {
 	})}).GetWebhookServer()
 	l.start()
 	await(t, "the start", l.mgr.Elected())
-	must(t, l.stop())
+	expect.NoError(t, l.stop())
 	if got := l.report().Participants; len(got) != 1 || got[0].Duration.Duration < 300*time.Millisecond {
 		t.Errorf("%T stopped before the delay had ended: %+v", server, got)
 	}

@@ -17,6 +17,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
 
@@ -257,7 +258,7 @@ func TestLostLeaseReportsWhatWasQueued(t *testing.T) {
 		r := newRig(t, lease.options("old"), manager.Options{})
 		queue, sink := r.addAlerts()
 		sink.SetError(errBroken)
-		must(t, queue.Send("stranded"))
+		expect.NoError(t, queue.Send("stranded"))
 		r.start()
 		lease.giveTo("new")
 		err := r.exitsAfter(lossTakes)

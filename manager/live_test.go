@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/wait"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -19,8 +18,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	crmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/lastcall-k8s/lastcall/internal/logtest"
-	"github.com/lastcall-k8s/lastcall/internal/testenv"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/testenv"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
 
@@ -53,7 +53,7 @@ func newLive(t *testing.T, construct constructor) *live {
 	l := &live{t: t, construct: construct, config: testenv.Config(t), namespace: testenv.Namespace(t), gate: newMoment()}
 	var err error
 	l.admin, err = client.New(l.config, client.Options{})
-	must(t, err)
+	expect.NoError(t, err)
 	return l
 }
 
@@ -62,20 +62,20 @@ func (l *live) build(opts ctrl.Options) ctrl.Manager {
 	opts.Logger, opts.Controller.SkipNameValidation = l.log.Logger(), new(true)
 	opts.Cache.DefaultNamespaces = map[string]cache.Config{l.namespace: {}}
 	opts.Scheme = runtime.NewScheme() // the stock manager can write to it, while others read the shared one
-	must(l.t, clientgoscheme.AddToScheme(opts.Scheme))
+	expect.NoError(l.t, clientgoscheme.AddToScheme(opts.Scheme))
 	if opts.Metrics.BindAddress == "" {
 		opts.Metrics.BindAddress = "0"
 	}
 	var err error
 	l.mgr, err = l.construct(l.config, opts)
-	must(l.t, err)
+	expect.NoError(l.t, err)
 	return l.mgr
 }
 
 func (l *live) add(runnables ...crmanager.Runnable) {
 	l.t.Helper()
 	for _, r := range runnables {
-		must(l.t, l.mgr.Add(r))
+		expect.NoError(l.t, l.mgr.Add(r))
 	}
 }
 
@@ -90,7 +90,7 @@ func (l *live) start() {
 	}()
 	l.t.Cleanup(func() {
 		if ctx.Err() == nil {
-			must(l.t, l.stop())
+			expect.NoError(l.t, l.stop())
 		}
 	})
 }
@@ -108,7 +108,7 @@ func (l *live) key(name string) client.ObjectKey {
 
 func (l *live) createConfigMap(name string) {
 	l.t.Helper()
-	must(l.t, l.admin.Create(l.t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: l.namespace, Name: name}}))
+	expect.NoError(l.t, l.admin.Create(l.t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: l.namespace, Name: name}}))
 }
 
 func (l *live) wantNotYet(moments ...<-chan struct{}) {
@@ -131,19 +131,10 @@ func await[T any](t *testing.T, what string, c <-chan T) T {
 	}
 }
 
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	err := wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, patience, true,
-		func(context.Context) (bool, error) { return holds(), nil })
-	if err != nil {
-		t.Fatalf("gave up waiting for %s", what)
-	}
-}
-
 func listen(t *testing.T) net.Listener {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(func() { listener.Close() })
 	return listener
 }

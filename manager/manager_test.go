@@ -17,7 +17,8 @@ import (
 	crmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/internal/memnet"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/memnet"
 	"github.com/lastcall-k8s/lastcall/manager"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
@@ -39,7 +40,7 @@ func TestEverythingStopsSideBySide(t *testing.T) {
 		r.start().signal()
 
 		time.Sleep(900 * time.Millisecond)
-		must(t, get())
+		expect.NoError(t, get())
 		r.exitsCleanlyAfter(2900 * time.Millisecond)
 		if got, want := sink.Values(), []string{"from a runnable", "from a request"}; !slices.Equal(got, want) {
 			t.Errorf("delivered %q, want %q", got, want)
@@ -157,7 +158,7 @@ func TestCacheIsBlamedOnlyIfItHadTimeToStop(t *testing.T) {
 			sink.SetDelay(tc.send)
 			r.add(greedyCluster{worker{"remote", false, stopsIn(tc.stop)}, r.GetCache()}).start()
 			synctest.Wait()
-			must(t, alerts.Send("last"))
+			expect.NoError(t, alerts.Send("last"))
 			err := r.signal().exitsAfter(ceiling)
 			_, lost := errors.AsType[*flush.AbandonedError](err)
 			named := len(r.log.Errors("overran")) > 0
@@ -209,7 +210,7 @@ func TestRunnableThatFailsLater(t *testing.T) {
 					return ctx.Err()
 				}})
 			r.start()
-			must(t, get())
+			expect.NoError(t, get())
 			if err := r.exitsAfter(tc.exit); !errors.Is(err, errBroken) || !strings.Contains(err.Error(), "fragile") {
 				t.Errorf("Start returned %v", err)
 			}
@@ -273,7 +274,7 @@ func TestSignalBeforeStartStillRunsHooks(t *testing.T) {
 		r := newRig(t, ctrl.Options{}, manager.Options{}).add(hook("cleanup", takes(time.Second)), worker{"leader", true, started.mark})
 		ctx, cancel := context.WithCancel(t.Context())
 		cancel()
-		must(t, r.Start(ctx))
+		expect.NoError(t, r.Start(ctx))
 		r.wantOutcome("cleanup", manager.OutcomeFinished)
 		if happened(started) {
 			t.Error("leader-only work started after the signal")
@@ -299,7 +300,7 @@ func TestMetricsFollowThePhase(t *testing.T) {
 		if got := metric(t, "lastcall_shutdown_ceiling_seconds", ""); got != 29 {
 			t.Errorf("the ceiling is %v", got)
 		}
-		must(t, queue.Send("slow"))
+		expect.NoError(t, queue.Send("slow"))
 		r.signal()
 		wantPhase("draining")
 		time.Sleep(2 * time.Second)

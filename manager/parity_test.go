@@ -19,7 +19,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
-	"github.com/lastcall-k8s/lastcall/internal/testenv"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/testenv"
 )
 
 // behaviours is what a program may rely on in either manager.
@@ -27,7 +28,7 @@ var behaviours = map[string]func(*live){
 	"the builder's controller reconciles, and reads the cache": func(l *live) {
 		seen := make(chan struct{}, 100)
 		mgr := l.build(ctrl.Options{})
-		must(l.t, ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(
+		expect.NoError(l.t, ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(
 			reconcile.Func(func(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 				err := mgr.GetClient().Get(ctx, req.NamespacedName, &corev1.ConfigMap{})
 				if err == nil {
@@ -44,7 +45,7 @@ var behaviours = map[string]func(*live){
 		listener := listen(l.t)
 		l.add(&crmanager.Server{Name: "debug", Server: &http.Server{}, Listener: listener})
 		l.start()
-		eventually(l.t, "an answer", func() bool { return status(listener.Addr().String(), "/") == http.StatusNotFound })
+		expect.Eventually(l.t, "an answer", func() bool { return status(listener.Addr().String(), "/") == http.StatusNotFound })
 		l.wantNotYet(l.mgr.Elected())
 		close(l.gate)
 		await(l.t, "the election", l.mgr.Elected())
@@ -55,7 +56,7 @@ var behaviours = map[string]func(*live){
 		other, err := cluster.New(testenv.Config(l.t), func(o *cluster.Options) {
 			o.NewCache = withCache(func(c cache.Cache) cache.Cache { return gatedCache{c, l.gate} }).NewCache
 		})
-		must(l.t, err)
+		expect.NoError(l.t, err)
 		read := make(chan error, 1)
 		l.add(other, worker{"reader", false, func(ctx context.Context) error {
 			if !happened(l.gate) {
@@ -67,16 +68,16 @@ var behaviours = map[string]func(*live){
 		l.start()
 		l.mgr.GetCache().WaitForCacheSync(l.t.Context())
 		close(l.gate)
-		must(l.t, await(l.t, "a read", read))
+		expect.NoError(l.t, await(l.t, "a read", read))
 	},
 	"an added cache needs the lease, and serves once it has it": func(l *live) {
 		l.build(ctrl.Options{})
 		l.createConfigMap("order")
 		added, err := cache.New(testenv.Config(l.t), cache.Options{})
-		must(l.t, err)
+		expect.NoError(l.t, err)
 		l.add(added)
 		l.start()
-		eventually(l.t, "a read", func() bool { return added.Get(l.t.Context(), l.key("order"), &corev1.ConfigMap{}) == nil })
+		expect.Eventually(l.t, "a read", func() bool { return added.Get(l.t.Context(), l.key("order"), &corev1.ConfigMap{}) == nil })
 	},
 	"a standby runs all but leader-only work": standbyBehaviour,
 	"Add works after Start": func(l *live) {
@@ -93,7 +94,7 @@ var behaviours = map[string]func(*live){
 		l.build(ctrl.Options{})
 		l.start()
 		await(l.t, "the election", l.mgr.Elected())
-		must(l.t, l.stop())
+		expect.NoError(l.t, l.stop())
 		if l.mgr.Start(l.t.Context()) == nil || l.mgr.Add(worker{"late", false, sweep}) == nil {
 			l.t.Error("a stopped manager took more work")
 		}
@@ -237,9 +238,9 @@ func electionBehaviour(l *live) {
 	if got := metric(l.t, "leader_election_master_status", l.namespace); got != 1 {
 		l.t.Errorf("the leader metric is %v", got)
 	}
-	eventually(l.t, "a renewal", func() bool { return l.lease().ResourceVersion != first.ResourceVersion })
+	expect.Eventually(l.t, "a renewal", func() bool { return l.lease().ResourceVersion != first.ResourceVersion })
 	l.awaitElectionEvent()
-	must(l.t, l.stop())
+	expect.NoError(l.t, l.stop())
 	if holder := l.holder(); holder != "" {
 		l.t.Errorf("%s holds the Lease after the stop", holder)
 	}
@@ -264,16 +265,16 @@ func (l *live) electing() ctrl.Options {
 
 func (l *live) lease() *coordinationv1.Lease {
 	var lease coordinationv1.Lease
-	must(l.t, l.admin.Get(l.t.Context(), l.key(l.namespace), &lease))
+	expect.NoError(l.t, l.admin.Get(l.t.Context(), l.key(l.namespace), &lease))
 	return &lease
 }
 
 func (l *live) holder() string { return ptr.Deref(l.lease().Spec.HolderIdentity, "") }
 
 func (l *live) awaitElectionEvent() {
-	eventually(l.t, "the election's Event", func() bool {
+	expect.Eventually(l.t, "the election's Event", func() bool {
 		var events corev1.EventList
-		must(l.t, l.admin.List(l.t.Context(), &events, client.InNamespace(l.namespace)))
+		expect.NoError(l.t, l.admin.List(l.t.Context(), &events, client.InNamespace(l.namespace)))
 		return len(events.Items) > 0 && events.Items[0].Reason == "LeaderElection"
 	})
 }

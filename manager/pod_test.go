@@ -17,6 +17,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
 
@@ -186,6 +187,6 @@ func TestReportGoesToTheContainersOwnPath(t *testing.T) {
 		t.Setenv("CONTAINER_NAME", "b")
 		newRigWith(t, serves(pod), ctrl.Options{}, manager.Options{}).start().signal().exitsCleanlyAfter(0)
 		_, err := os.Stat(pod.Spec.Containers[1].TerminationMessagePath)
-		must(t, err)
+		expect.NoError(t, err)
 	})
 }

@@ -13,6 +13,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	crmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
 
@@ -31,7 +32,7 @@ func TestTerminationLog(t *testing.T) {
 		r := newRig(t, ctrl.Options{}, manager.Options{})
 		queue, sink := r.addAlerts()
 		sink.SetError(errBroken)
-		must(t, queue.Send("lost"))
+		expect.NoError(t, queue.Send("lost"))
 		r.add(hook("quick", takes(time.Second)), hook("stuck", hangs(t)),
 			hook("leaky", func(context.Context) error { return errors.New("password=hunter2") }))
 		if r.start().Report() != nil {

@@ -21,10 +21,11 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
-	"github.com/lastcall-k8s/lastcall/internal/logtest"
-	"github.com/lastcall-k8s/lastcall/internal/memnet"
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
-	"github.com/lastcall-k8s/lastcall/internal/testenv"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/memnet"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/testenv"
 	"github.com/lastcall-k8s/lastcall/manager"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
@@ -91,21 +92,14 @@ func newRigWith(t *testing.T, api roundTripper, opts ctrl.Options, shutdown mana
 	opts.Logger, opts.Metrics.BindAddress, opts.Controller.SkipNameValidation = r.log.Logger(), "0", new(true)
 	var err error
 	r.Manager, err = manager.New(inMemory(api), opts, shutdown)
-	must(t, err)
+	expect.NoError(t, err)
 	return r
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func (r *rig) add(runnables ...crmanager.Runnable) *rig {
 	r.t.Helper()
 	for _, runnable := range runnables {
-		must(r.t, r.Add(runnable))
+		expect.NoError(r.t, r.Add(runnable))
 	}
 	return r
 }
@@ -188,7 +182,7 @@ func (r *rig) addServer(handler http.HandlerFunc) (get func() error) {
 func (r *rig) addAlerts() (*flush.Queue[string], *flushtest.Sink[string]) {
 	sink := &flushtest.Sink[string]{}
 	queue, err := flush.NewQueue("alerts", sink, flush.QueueOptions{Logger: r.log.Logger()})
-	must(r.t, err)
+	expect.NoError(r.t, err)
 	r.add(queue)
 	return queue, sink
 }
@@ -198,8 +192,8 @@ func addController(t *testing.T, mgr ctrl.Manager, opts controller.TypedOptions[
 	t.Helper()
 	opts.SkipNameValidation = new(true)
 	c, err := controller.NewTyped("orders", mgr, opts)
-	must(t, err)
-	must(t, c.Watch(source.TypedFunc[string](func(_ context.Context, q workqueue.TypedRateLimitingInterface[string]) error {
+	expect.NoError(t, err)
+	expect.NoError(t, c.Watch(source.TypedFunc[string](func(_ context.Context, q workqueue.TypedRateLimitingInterface[string]) error {
 		for _, key := range keys {
 			q.Add(key)
 		}
@@ -273,7 +267,7 @@ func happened(c <-chan struct{}) bool {
 func metric(t *testing.T, name, label string) float64 {
 	t.Helper()
 	families, err := metrics.Registry.Gather()
-	must(t, err)
+	expect.NoError(t, err)
 	for _, family := range families {
 		for _, m := range family.GetMetric() {
 			if family.GetName() == name && (len(m.GetLabel()) == 0 || m.GetLabel()[0].GetValue() == label) {

@@ -14,6 +14,7 @@ import (
 
 	ctrl "sigs.k8s.io/controller-runtime"
 
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
 
@@ -59,13 +60,13 @@ func stoppingChild(t *testing.T, grace string, signal os.Signal) *child {
 	c.Env = append(os.Environ(), childVar+"="+grace, "LASTCALL_TERMINATION_LOG="+c.terminationLog, "GORACE=atexit_sleep_ms=0")
 	c.Stderr = os.Stderr
 	stdout, err := c.StdoutPipe()
-	must(t, err)
+	expect.NoError(t, err)
 	c.stdin, err = c.StdinPipe()
-	must(t, err)
-	must(t, c.Start())
+	expect.NoError(t, err)
+	expect.NoError(t, c.Start())
 	c.lines = bufio.NewScanner(stdout)
 	c.prints("ready")
-	must(t, c.Process.Signal(signal))
+	expect.NoError(t, c.Process.Signal(signal))
 	c.prints("hook")
 	return c
 }
@@ -92,9 +93,9 @@ func (c *child) exitsWith(code int) {
 func TestRepeatedSIGTERMIsHarmless(t *testing.T) {
 	c := stoppingChild(t, "1h", syscall.SIGTERM)
 	for _, signal := range []os.Signal{syscall.SIGTERM, os.Interrupt, syscall.SIGTERM} {
-		must(t, c.Process.Signal(signal))
+		expect.NoError(t, c.Process.Signal(signal))
 	}
-	must(t, c.stdin.Close())
+	expect.NoError(t, c.stdin.Close())
 	c.prints("<nil>")
 	if c.exitsWith(0); !c.reports(manager.OutcomeFinished) {
 		t.Error("there is no report of a clean stop")
@@ -103,7 +104,7 @@ func TestRepeatedSIGTERMIsHarmless(t *testing.T) {
 
 func TestSecondCtrlCExits130(t *testing.T) {
 	c := stoppingChild(t, "1h", os.Interrupt)
-	must(t, c.Process.Signal(os.Interrupt))
+	expect.NoError(t, c.Process.Signal(os.Interrupt))
 	c.exitsWith(130)
 }
 
@@ -117,8 +118,8 @@ func TestProcessLeavesAHungHookBehind(t *testing.T) {
 
 func TestSIGKILLLeavesEvidence(t *testing.T) {
 	c := stoppingChild(t, "1h", syscall.SIGTERM)
-	eventually(t, "the first report", func() bool { return c.reports(manager.OutcomeStopping) })
-	must(t, c.Process.Kill())
+	expect.Eventually(t, "the first report", func() bool { return c.reports(manager.OutcomeStopping) })
+	expect.NoError(t, c.Process.Kill())
 	if c.exitsWith(-1); !c.reports(manager.OutcomeStopping) {
 		t.Error("the report is gone")
 	}

@@ -11,8 +11,9 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
-	"github.com/lastcall-k8s/lastcall/internal/logtest"
-	"github.com/lastcall-k8s/lastcall/internal/memnet"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/memnet"
 	"github.com/lastcall-k8s/lastcall/manager"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
@@ -20,7 +21,7 @@ import (
 func newStock(t *testing.T, opts ctrl.Options) ctrl.Manager {
 	opts.Metrics.BindAddress = "0"
 	mgr, err := ctrl.NewManager(inMemory(hangingAPI), opts)
-	must(t, err)
+	expect.NoError(t, err)
 	return mgr
 }
 
@@ -39,11 +40,11 @@ func TestOnAStockManagerCeilingsAddUpAndLossesAreLogged(t *testing.T) {
 		sink := &flushtest.Sink[string]{}
 		sink.SetError(errBroken)
 		queue, err := flush.NewQueue("alerts", sink, flush.QueueOptions{Logger: log.Logger()})
-		must(t, err)
-		must(t, queue.Send("lost"))
+		expect.NoError(t, err)
+		expect.NoError(t, queue.Send("lost"))
 		mgr := newStock(t, ctrl.Options{})
-		must(t, mgr.Add(queue))
-		must(t, mgr.Add(webhookserver.NewWithState(
+		expect.NoError(t, mgr.Add(queue))
+		expect.NoError(t, mgr.Add(webhookserver.NewWithState(
 			webhookserver.Options{Name: "web", PlainHTTP: true, Listener: memnet.Listen(), Logger: log.Logger()},
 			flush.ShutdownFunc(hangs(t)))))
 
@@ -61,8 +62,8 @@ func TestOnAStockManagerHooksRunOnAStandbyAndOnFailure(t *testing.T) {
 		lease, ran := newLease(), newMoment()
 		lease.giveTo("other")
 		mgr := newStock(t, lease.options("standby"))
-		must(t, mgr.Add(hook("cleanup", ran.mark)))
-		must(t, mgr.Add(worker{"fragile", false, func(context.Context) error {
+		expect.NoError(t, mgr.Add(hook("cleanup", ran.mark)))
+		expect.NoError(t, mgr.Add(worker{"fragile", false, func(context.Context) error {
 			time.Sleep(time.Millisecond)
 			return errBroken
 		}}))

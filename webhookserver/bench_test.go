@@ -14,6 +14,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/stats"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
@@ -62,8 +64,6 @@ func (s side) start(b *testing.B, path string, handler http.Handler) running {
 	}
 	return running{dial, signal, func() time.Time { return <-exited }}
 }
-
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 
@@ -120,10 +120,10 @@ func BenchmarkExit(b *testing.B) {
 				stockLags, lags = append(stockLags, lag(stock, length)), append(lags, lag(ours, length))
 			}
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(median(stockLags), "stock-median-ms")
-			b.ReportMetric(median(lags), "median-ms")
+			b.ReportMetric(stats.Median(stockLags), "stock-median-ms")
+			b.ReportMetric(stats.Median(lags), "median-ms")
 			b.ReportMetric(slices.Max(lags), "worst-ms")
-			b.ReportMetric(median(lags)/median(stockLags), "lag/stock")
+			b.ReportMetric(stats.Median(lags)/stats.Median(stockLags), "lag/stock")
 		})
 	}
 }
@@ -189,9 +189,9 @@ func BenchmarkAdmission(b *testing.B) {
 				}
 			}
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(median(rates), "requests/s")
-			b.ReportMetric(median(ratios), "throughput/stock")
-			b.ReportMetric(median(extra), "extra-allocs/request")
+			b.ReportMetric(stats.Median(rates), "requests/s")
+			b.ReportMetric(stats.Median(ratios), "throughput/stock")
+			b.ReportMetric(stats.Median(extra), "extra-allocs/request")
 		})
 	}
 }
@@ -205,7 +205,7 @@ func BenchmarkOpenConnections(b *testing.B) {
 		r := &rig{protocol: http1TLS, t: b}
 		for range connections {
 			c, err := server.dial(b.Context(), "", "")
-			must(b, err)
+			expect.NoError(b, err)
 			defer c.Close()
 			r.wireOn(c).send(requestStart+requestEnd).answer().want(b, 200, "slept")
 		}
@@ -220,7 +220,7 @@ func BenchmarkOpenConnections(b *testing.B) {
 	}
 	b.ReportMetric(0, "ns/op")
 	for name, took := range map[string][]float64{"1000": few, "5000": many, "5000-stock": stockMany} {
-		b.ReportMetric(median(took), "ms/"+name)
+		b.ReportMetric(stats.Median(took), "ms/"+name)
 	}
-	b.ReportMetric(median(many)/5/median(few), "growth")
+	b.ReportMetric(stats.Median(many)/5/stats.Median(few), "growth")
 }

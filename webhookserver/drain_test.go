@@ -13,7 +13,8 @@ import (
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/internal/memnet"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/memnet"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -222,7 +223,7 @@ func TestASilentClientCostsUnderASecond(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inMemory(t, allProtocols, func(t *testing.T, r *rig) {
 				behave(r.start())
-				must(t, r.wait())
+				expect.NoError(t, r.wait())
 				r.wantTook(0, time.Second)
 				if noise := r.log.Lines("problem"); len(noise) > 0 {
 					t.Errorf("the drain's own close was logged: %q", noise)
@@ -246,7 +247,7 @@ func TestASilentClientIsNoOverrun(t *testing.T) {
 	inMemory(t, allProtocols, func(t *testing.T, r *rig) {
 		r.start().connect()
 		r.signal()
-		must(t, r.wait())
+		expect.NoError(t, r.wait())
 	})
 }
 
@@ -286,7 +287,7 @@ func TestTheCeilingCutsAndReportsByRoute(t *testing.T) {
 			}
 		}
 		const report = "3 request(s) cut: 2 on POST /users/{id}, 1 on /deaf"
-		wantError(t, r.wait(), `server "web"`, report)
+		expect.Error(t, r.wait(), `server "web"`, report)
 		r.wantTook(ceiling, ceiling+100*time.Millisecond)
 		for _, err := range []error{r.err, <-causes, <-causes} {
 			if !errors.Is(err, flush.ErrCeilingExceeded) {
@@ -336,7 +337,7 @@ func TestTheCeilingReportsRequestsWithoutAHandler(t *testing.T) {
 		r.wire().send(requestStart + requestEnd) // and never reads
 		r.wire().send("GET /hunter2 HTTP/1.1\r\nHost: server\r\n\r\n")
 		r.signal()
-		wantError(t, r.wait(), "3 request(s) cut: 1 on /sleep, 1 on a route not yet read, 1 on no route")
+		expect.Error(t, r.wait(), "3 request(s) cut: 1 on /sleep, 1 on a route not yet read, 1 on no route")
 	})
 }
 
@@ -347,7 +348,7 @@ func TestARedirectedConnectKeepsItsPathOutOfTheReport(t *testing.T) {
 		r.handle("/tunnels/{token}/", say(""))
 		r.start().wire().send("CONNECT /tunnels/hunter2 HTTP/1.1\r\nHost: server\r\n\r\n") // and never reads
 		r.signal()
-		wantError(t, r.wait(), "1 request(s) cut: 1 on no route")
+		expect.Error(t, r.wait(), "1 request(s) cut: 1 on no route")
 	})
 }
 
@@ -361,7 +362,7 @@ func TestTheReportListsTenRoutes(t *testing.T) {
 		}
 		pass(0)
 		r.signal()
-		wantError(t, r.wait(), "13 request(s) cut: 1 on /00, ", "1 on /09, 3 on other routes")
+		expect.Error(t, r.wait(), "13 request(s) cut: 1 on /00, ", "1 on /09, 3 on other routes")
 	})
 }
 
@@ -371,9 +372,9 @@ func TestAHandlerIsAwaitedAfterItsClientHasLeft(t *testing.T) {
 		ctx, leave := context.WithTimeout(t.Context(), time.Second)
 		defer leave()
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, r.url("/"), nil)
-		must(t, err)
+		expect.NoError(t, err)
 		c := r.start().client()
-		wantError(t, answerOf(c.RoundTrip(req)).err)
+		expect.Error(t, answerOf(c.RoundTrip(req)).err)
 		pass(0)
 		c.CloseIdleConnections()
 		r.signal()
@@ -388,11 +389,11 @@ func TestAPanicKeepsTheCount(t *testing.T) {
 			panic("no such order")
 		})
 		c := r.start().client()
-		wantError(t, c.post("/panic").err)
+		expect.Error(t, c.post("/panic").err)
 		panicking, healthy := c.postLater("/panic"), c.postLater("/sleep?for=2s")
 		pass(0)
 		r.signal()
-		wantError(t, (<-panicking).err)
+		expect.Error(t, (<-panicking).err)
 		(<-healthy).want(t, 200, "slept")
 		r.wantExit(2 * time.Second)
 		if len(r.log.Errors("Handler panicked", "no such order", "drain_test.go")) != 2 {
@@ -408,11 +409,11 @@ func TestASlowReaderGetsTheWholeReply(t *testing.T) {
 		c := r.start().client()
 		c.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 16 << 10}
 		resp, err := c.open("/")
-		must(t, err)
+		expect.NoError(t, err)
 		r.signal()
 		resp.Body = slowBody{resp.Body, 4 << 10, 50 * time.Millisecond}
 		answerOf(resp, nil).want(t, 200, body)
-		must(t, r.wait())
+		expect.NoError(t, r.wait())
 		r.wantTook(2*time.Second, ceiling)
 	})
 }
@@ -444,8 +445,8 @@ func TestANarrowerContextDrainsWithoutTheDelay(t *testing.T) {
 			pass(0)
 			r.signal()
 			if cut {
-				wantError(t, (<-later).err)
-				wantError(t, r.wait(), `server "web"`, "ceiling", "1 request(s) cut: 1 on /sleep")
+				expect.Error(t, (<-later).err)
+				expect.Error(t, r.wait(), `server "web"`, "ceiling", "1 request(s) cut: 1 on /sleep")
 				r.wantTook(ceiling, ceiling)
 			} else {
 				(<-later).want(t, 200, "slept")

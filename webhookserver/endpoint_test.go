@@ -7,7 +7,7 @@ import (
 	"net"
 	"testing"
 
-	"github.com/lastcall-k8s/lastcall/internal/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
 )
 
 func TestOnlyAHandshakeThatTheClientBrokeIsLogged(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -31,9 +32,9 @@ func (f frames) get(stream uint32, path string) {
 	var block bytes.Buffer
 	encoder := hpack.NewEncoder(&block)
 	for name, value := range map[string]string{":method": "GET", ":scheme": "http", ":authority": "server", ":path": path} {
-		must(f.t, encoder.WriteField(hpack.HeaderField{Name: name, Value: value, Sensitive: true}))
+		expect.NoError(f.t, encoder.WriteField(hpack.HeaderField{Name: name, Value: value, Sensitive: true}))
 	}
-	must(f.t, f.WriteHeaders(http2.HeadersFrameParam{StreamID: stream, BlockFragment: block.Bytes(), EndStream: true, EndHeaders: true}))
+	expect.NoError(f.t, f.WriteHeaders(http2.HeadersFrameParam{StreamID: stream, BlockFragment: block.Bytes(), EndStream: true, EndHeaders: true}))
 }
 
 // transcript reads to the end, and returns when each reply ended and GOAWAY came.
@@ -97,12 +98,12 @@ func TestHTTP2WaitsForFlowControlAfterTheHandler(t *testing.T) {
 		f := r.start().frames()
 		transcript := make(chan map[string]time.Duration)
 		go func() { transcript <- f.transcript(time.Now()) }()
-		must(t, f.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0}))
+		expect.NoError(t, f.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0}))
 		f.get(1, "/")
 		pass(0)
 		r.signal()
 		pass(3 * time.Second)
-		must(t, f.WriteWindowUpdate(1, 100))
+		expect.NoError(t, f.WriteWindowUpdate(1, 100))
 		if got := <-transcript; got["reply 1"] != 3*time.Second {
 			t.Errorf("got %v, want the reply after 3s", got)
 		}

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -65,7 +66,7 @@ func TestNoHTTP2StreamBreaksOrRepeats(t *testing.T) {
 		service.Store(next)
 		old.signal()
 		clients.Wait()
-		must(t, old.wait())
+		expect.NoError(t, old.wait())
 		if handled.Load() != answered.Load() {
 			t.Errorf("%d requests were handled %d times", answered.Load(), handled.Load())
 		}

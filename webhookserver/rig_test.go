@@ -26,9 +26,10 @@ import (
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/internal/logtest"
-	"github.com/lastcall-k8s/lastcall/internal/memnet"
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/memnet"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
@@ -126,7 +127,7 @@ func onLoopback(t *testing.T, protocols []protocol, test func(*testing.T, *rig))
 
 func loopback(t testing.TB) (net.Listener, dialFunc) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(func() { listener.Close() })
 	return listener, dialTo(listener.Addr().String())
 }
@@ -205,7 +206,7 @@ func (r *rig) wait() error {
 // wantExit checks that Start returns nil promptly after a time from the signal.
 func (r *rig) wantExit(after time.Duration) {
 	r.t.Helper()
-	must(r.t, r.wait())
+	expect.NoError(r.t, r.wait())
 	r.wantTook(after, after+prompt)
 }
 
@@ -279,7 +280,7 @@ type wire struct {
 // connect returns a connection that has said nothing, not even to TLS.
 func (r *rig) connect() net.Conn {
 	c, err := r.dial(context.Background(), "", "")
-	must(r.t, err)
+	expect.NoError(r.t, err)
 	r.t.Cleanup(func() { c.Close() })
 	return c
 }
@@ -289,7 +290,7 @@ func (r *rig) wire() *wire { return r.wireOn(r.connect()) }
 func (r *rig) wireOn(c net.Conn) *wire {
 	if r.tls {
 		secure := tls.Client(c, r.clientTLS())
-		must(r.t, secure.Handshake())
+		expect.NoError(r.t, secure.Handshake())
 		c = secure
 	}
 	return &wire{c, r.t, bufio.NewReader(c)}
@@ -303,7 +304,7 @@ const (
 func (w *wire) send(text string) *wire {
 	w.t.Helper()
 	_, err := io.WriteString(w, text)
-	must(w.t, err)
+	expect.NoError(w.t, err)
 	return w
 }
 
@@ -320,42 +321,23 @@ func (w *wire) awaitClose() time.Duration {
 // writeKeyPair writes name.crt and name.key, self-signed and valid on both clocks.
 func writeKeyPair(t testing.TB, dir, name, subject string) tls.Certificate {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	expect.NoError(t, err)
 	template := &x509.Certificate{Subject: pkix.Name{CommonName: subject}, NotBefore: time.Unix(0, 0), NotAfter: time.Now().AddDate(1, 0, 0)}
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	must(t, err)
+	expect.NoError(t, err)
 	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
-	must(t, err)
+	expect.NoError(t, err)
 	writeFile(t, dir, name+".crt", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})))
 	writeFile(t, dir, name+".key", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})))
 	return tls.Certificate{Certificate: [][]byte{cert}, PrivateKey: key}
 }
 
 func writeFile(t testing.TB, dir, name, content string) {
-	must(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
+	expect.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 }
 
 // pass lets fake time pass, and then lets everything that is due happen.
 func pass(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t testing.TB, err error, parts ...string) {
-	t.Helper()
-	if err == nil {
-		t.Fatalf("got no error, want one with %q", parts)
-	}
-	for _, part := range parts {
-		if !strings.Contains(err.Error(), part) {
-			t.Errorf("error %q lacks %q", err, part)
-		}
-	}
 }

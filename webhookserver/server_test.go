@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
@@ -47,7 +48,7 @@ func TestBadRegistrationsPanic(t *testing.T) {
 		`"/nil" is nil`:                         func() { server.HandleFunc("/nil", nil) },
 	} {
 		func() {
-			defer func() { wantError(t, fmt.Errorf("%v", recover()), want) }()
+			defer func() { expect.Error(t, fmt.Errorf("%v", recover()), want) }()
 			register()
 		}()
 	}
@@ -56,7 +57,7 @@ func TestBadRegistrationsPanic(t *testing.T) {
 // counter sums a metric's series that have the given label values, in order.
 func counter(t *testing.T, name string, values ...string) (sum float64) {
 	families, err := metrics.Registry.Gather()
-	must(t, err)
+	expect.NoError(t, err)
 	for _, family := range families {
 		for _, series := range family.GetMetric() {
 			var has []string
@@ -87,7 +88,7 @@ func TestASecondStartIsAnError(t *testing.T) {
 	alone(t, func(t *testing.T, r *rig) {
 		r.start()
 		pass(0)
-		wantError(t, r.Start(t.Context()), `"web" has already been started`)
+		expect.Error(t, r.Start(t.Context()), `"web" has already been started`)
 		r.client().post("/sleep").want(t, 200, "slept")
 	})
 }
@@ -95,7 +96,7 @@ func TestASecondStartIsAnError(t *testing.T) {
 func TestDefaults(t *testing.T) {
 	t.Setenv("TMPDIR", t.TempDir())
 	err := webhookserver.New(webhookserver.Options{}).Start(t.Context())
-	wantError(t, err, `server ":9443"`, "k8s-webhook-server", "serving-certs", "tls.crt", "tls.key")
+	expect.Error(t, err, `server ":9443"`, "k8s-webhook-server", "serving-certs", "tls.crt", "tls.key")
 }
 
 func TestListensOnHostAndPort(t *testing.T) {
@@ -103,15 +104,15 @@ func TestListensOnHostAndPort(t *testing.T) {
 	r := newRig(t, http1Plain, nil, dial)
 	r.opts.Host, r.opts.Port = "127.0.0.1", taken.Addr().(*net.TCPAddr).Port
 	err := webhookserver.NewWithState(r.opts, mustNotRun(t)).Start(t.Context())
-	wantError(t, err, taken.Addr().String(), "address already in use")
+	expect.Error(t, err, taken.Addr().String(), "address already in use")
 
 	taken.Close()
 	r.start().awaitStart()
 	r.client().post("/sleep").want(t, 200, "slept")
 	r.signal()
-	must(t, r.wait())
+	expect.NoError(t, r.wait())
 	_, err = dial(context.Background(), "", "")
-	wantError(t, err, "refused")
+	expect.Error(t, err, "refused")
 }
 
 func (r *rig) awaitStart() {
@@ -134,20 +135,20 @@ func TestProbes(t *testing.T) {
 		if r.ReadinessHandler().ServeHTTP(early, nil); early.Code != 503 {
 			t.Errorf("readiness before Start is %d", early.Code)
 		}
-		wantError(t, r.StartedChecker()(nil), "not been started")
+		expect.Error(t, r.StartedChecker()(nil), "not been started")
 
 		c := r.start().client()
 		c.post("/readyz").want(t, 200, "ok")
 		c.post("/healthz").want(t, 200, "ok")
-		must(t, r.StartedChecker()(nil))
+		expect.NoError(t, r.StartedChecker()(nil))
 
 		r.signal()
 		c.post("/readyz").want(t, 503, "shutting down\n")
 		r.client().post("/healthz").want(t, 200, "ok")
-		must(t, r.StartedChecker()(nil))
+		expect.NoError(t, r.StartedChecker()(nil))
 
 		r.wantExit(2 * time.Second)
-		wantError(t, r.StartedChecker()(nil), "not reachable")
+		expect.Error(t, r.StartedChecker()(nil), "not reachable")
 	})
 }
 

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 )
 
 // These tests need the kernel's buffers and resets, so they use real sockets.
@@ -20,7 +22,7 @@ func TestTheBacklogIsServed(t *testing.T) {
 			wires = append(wires, r.wire().send(requestStart+requestEnd))
 		}
 		r.start().signal()
-		must(t, r.wait())
+		expect.NoError(t, r.wait())
 		for _, w := range wires {
 			w.answer().want(t, 200, "slept")
 		}
@@ -44,7 +46,7 @@ func TestARequestInTheKernelIsServed(t *testing.T) {
 		for _, w := range wires {
 			w.answer().want(t, 200, "slept")
 		}
-		must(t, r.wait())
+		expect.NoError(t, r.wait())
 	})
 }
 
@@ -67,7 +69,7 @@ func TestAReplyInTheKernelOutlivesLateInput(t *testing.T) {
 		w.send("\r\n") // a closed socket would answer with a reset
 		w.answer().want(t, 200, body)
 		w.Close()
-		must(t, r.wait())
+		expect.NoError(t, r.wait())
 	})
 }
 
@@ -77,11 +79,11 @@ func TestAFileReachesASlowReader(t *testing.T) {
 	onLoopback(t, allProtocols, func(t *testing.T, r *rig) {
 		r.handle("/big", func(w http.ResponseWriter, req *http.Request) { http.ServeFile(w, req, filepath.Join(dir, "big")) })
 		resp, err := r.start().client().open("/big")
-		must(t, err)
+		expect.NoError(t, err)
 		r.signal()
 		resp.Body = slowBody{resp.Body, 128 << 10, 100 * time.Microsecond}
 		answerOf(resp, nil).want(t, 200, body)
-		must(t, r.wait())
+		expect.NoError(t, r.wait())
 	})
 }
 
@@ -100,7 +102,7 @@ func TestAnUnreadBodyDoesNotCostTheReply(t *testing.T) {
 			w.send(strings.Repeat("x", 1<<10))
 		}
 		w.answer().want(t, 403, "no\n")
-		must(t, r.wait())
+		expect.NoError(t, r.wait())
 	})
 }
 
@@ -126,6 +128,6 @@ func TestHTTP2RepliesSurviveAnImmediateHangUp(t *testing.T) {
 		for i, later := range answers {
 			(<-later).want(t, 200, strings.Repeat(" ", 1+i*512))
 		}
-		must(t, r.wait())
+		expect.NoError(t, r.wait())
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/go-logr/logr"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
@@ -83,7 +84,7 @@ func TestABadHookIsReportedAndSparesTheDrain(t *testing.T) {
 				pass(0)
 				r.signal()
 				(<-later).want(t, 200, "slept")
-				wantError(t, r.wait(), `hook "web"`, tc.want)
+				expect.Error(t, r.wait(), `hook "web"`, tc.want)
 				if errors.Is(r.err, flush.ErrCeilingExceeded) != tc.overran || len(r.log.Errors("web", tc.want)) != 1 {
 					t.Errorf("got %v, and the log:\n%s", r.err, &r.log)
 				}
@@ -113,7 +114,7 @@ func TestNoHookWhenTheServerDies(t *testing.T) {
 		r.signalled = time.Now()
 		r.opts.Listener.Close()
 		(<-later).want(t, 200, "slept")
-		wantError(t, r.wait(), `server "web": accepting on memory`, "closed")
+		expect.Error(t, r.wait(), `server "web": accepting on memory`, "closed")
 		r.wantTook(2*time.Second, 2*time.Second+prompt)
 	})
 }
@@ -138,8 +139,8 @@ func TestBadSettingsFailBeforeAnythingServes(t *testing.T) {
 			alone(t, func(t *testing.T, r *rig) {
 				later := r.client().postLater("/sleep")
 				pass(0)
-				wantError(t, r.build(tc.state).start().wait(), tc.want)
-				wantError(t, (<-later).err, "dial")
+				expect.Error(t, r.build(tc.state).start().wait(), tc.want)
+				expect.Error(t, (<-later).err, "dial")
 			})
 		})
 	}
@@ -164,7 +165,7 @@ func newApp(t *testing.T) *app {
 		a.delivered = append(a.delivered, batch[0].Value)
 		return 1, nil
 	}), flush.QueueOptions{Logger: logr.Discard()})
-	must(t, err)
+	expect.NoError(t, err)
 	return a
 }
 
@@ -197,7 +198,7 @@ func TestAMessageFromADrainingRequestArrives(t *testing.T) {
 		ctx, signal := context.WithTimeout(t.Context(), time.Second)
 		defer signal()
 		later := r.client().postLater("/order/3s")
-		must(t, server.Start(ctx))
+		expect.NoError(t, server.Start(ctx))
 		a.wantDelivered(t, "3s")
 		(<-later).want(t, 200, "<nil>")
 	})
@@ -237,7 +238,7 @@ func TestTwoServersLoseNoMessage(t *testing.T) {
 				pass(2 * time.Second)
 				slow.signal()
 
-				must(t, errors.Join(quick.wait(), slow.wait()))
+				expect.NoError(t, errors.Join(quick.wait(), slow.wait()))
 				a.wantDelivered(t, "1s 4s")
 				(<-early).want(t, 200, "<nil>")
 				(<-late).want(t, 200, "<nil>")
@@ -253,8 +254,8 @@ func TestADisabledServer(t *testing.T) {
 	t.Setenv(window.DrainDelayVar, "4")
 	alone(t, func(t *testing.T, r *rig) {
 		stateless := webhookserver.New(webhookserver.Options{Port: -1})
-		must(t, stateless.StartedChecker()(nil))
-		must(t, stateless.Start(context.Background()))
+		expect.NoError(t, stateless.StartedChecker()(nil))
+		expect.NoError(t, stateless.Start(context.Background()))
 
 		ran := false
 		r.opts = webhookserver.Options{Port: -1}

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
@@ -26,7 +27,7 @@ func TestServerSentEventsSayGoodbye(t *testing.T) {
 			fmt.Fprintf(w, "data: goodbye after %v, context %v\n\n", time.Since(r.signalled), req.Context().Err())
 		}))
 		resp, err := r.client().open("/events")
-		must(t, err)
+		expect.NoError(t, err)
 		pass(time.Minute)
 		r.signal()
 		answerOf(resp, nil).want(t, 200, "data: hello\n\ndata: goodbye after 0s, context <nil>\n\n")
@@ -89,7 +90,7 @@ func TestHijackedConnectionsAreAwaited(t *testing.T) {
 				if took := w.awaitClose(); took != ceiling {
 					t.Errorf("closed after %v, want %v", took, ceiling)
 				}
-				wantError(t, r.wait(), "1 request(s) cut: 1 on /chat")
+				expect.Error(t, r.wait(), "1 request(s) cut: 1 on /chat")
 				pass(forever)
 			})
 		})
@@ -103,7 +104,7 @@ func TestAnUpgradeDuringTheDelayKeepsItsHeader(t *testing.T) {
 		r.start().signal()
 		w := r.wire().send(upgradeRequest)
 		resp, err := http.ReadResponse(w.in, nil)
-		must(t, err)
+		expect.NoError(t, err)
 		defer resp.Body.Close()
 		if got := resp.Header.Get("Connection"); got != "Upgrade" {
 			t.Errorf("Connection: %q, want Upgrade", got)

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -61,8 +62,8 @@ func TestBadFilesAreNamedAtOnce(t *testing.T) {
 					r.opts.ClientCAName = "ca.crt"
 					writeKeyPair(t, r.opts.CertDir, "ca", "clients")
 					path := filepath.Join(r.opts.CertDir, file)
-					must(t, spoil(path))
-					wantError(t, r.build(mustNotRun(t)).start().wait(), `server "web"`, path)
+					expect.NoError(t, spoil(path))
+					expect.Error(t, r.build(mustNotRun(t)).start().wait(), `server "web"`, path)
 				})
 			})
 		}
@@ -88,16 +89,16 @@ func TestClientCA(t *testing.T) {
 			return c.post("/sleep")
 		}
 		presenting(known).want(t, 200, "slept")
-		wantError(t, presenting(stranger).err)
-		wantError(t, presenting().err)
-		must(t, r.StartedChecker()(nil))
+		expect.Error(t, presenting(stranger).err)
+		expect.Error(t, presenting().err)
+		expect.NoError(t, r.StartedChecker()(nil))
 	})
 }
 
 func TestClientCAWithPlainHTTPIsRefused(t *testing.T) {
 	alone(t, func(t *testing.T, r *rig) {
 		r.opts.ClientCAName = "ca.crt"
-		wantError(t, r.start().wait(), "ClientCAName", "PlainHTTP")
+		expect.Error(t, r.start().wait(), "ClientCAName", "PlainHTTP")
 	})
 }
 
@@ -115,9 +116,9 @@ func TestGetCertificateReplacesTheFiles(t *testing.T) {
 		})
 		r.start()
 		pass(0)
-		wantError(t, r.StartedChecker()(nil), "not reachable")
+		expect.Error(t, r.StartedChecker()(nil), "not reachable")
 		issued.Store(new(writeKeyPair(t, t.TempDir(), "tls", "issued")))
-		must(t, r.StartedChecker()(nil))
+		expect.NoError(t, r.StartedChecker()(nil))
 		r.wantCertificate("issued")
 	})
 }

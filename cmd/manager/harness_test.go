@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -18,15 +17,14 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/lastcall-k8s/lastcall/internal/incident"
-	"github.com/lastcall-k8s/lastcall/internal/testenv"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/testenv"
+	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 )
 
 const (
@@ -46,26 +44,11 @@ func TestMain(m *testing.M) {
 	os.Exit(testenv.Run(m))
 }
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
-
-func eventually(tb testing.TB, what string, done func() bool) {
-	tb.Helper()
-	if wait.PollUntilContextTimeout(tb.Context(), 50*time.Millisecond, 2*time.Minute, true,
-		func(context.Context) (bool, error) { return done(), nil }) != nil {
-		tb.Fatalf("timed out waiting for %s", what)
-	}
-}
-
 func write(tb testing.TB, dir, name, text string) string {
 	tb.Helper()
 	path := filepath.Join(dir, name)
-	must(tb, os.MkdirAll(filepath.Dir(path), 0o700))
-	must(tb, os.WriteFile(path, []byte(text), 0o600))
+	expect.NoError(tb, os.MkdirAll(filepath.Dir(path), 0o700))
+	expect.NoError(tb, os.WriteFile(path, []byte(text), 0o600))
 	return path
 }
 
@@ -73,7 +56,7 @@ func kubeconfig(tb testing.TB, user string, groups ...string) string {
 	tb.Helper()
 	testenv.Config(tb)
 	config, err := testenv.User(tb, user, groups...).KubeConfig()
-	must(tb, err)
+	expect.NoError(tb, err)
 	return write(tb, tb.TempDir(), "kubeconfig", string(config))
 }
 
@@ -145,7 +128,7 @@ func startBinary(tb testing.TB, binary string, env []string, args ...string) *op
 		probes: "127.0.0.1:" + freePort(), metrics: "127.0.0.1:" + freePort(), admit: "127.0.0.1:" + webhookPort,
 	}
 	log, err := os.Create(o.logFile)
-	must(tb, err)
+	expect.NoError(tb, err)
 	defer log.Close()
 	o.cmd = exec.CommandContext(tb.Context(), binary, append([]string{
 		"--kubeconfig", kubeconfig(tb, serviceAccount), "--webhook-port", webhookPort,
@@ -153,7 +136,7 @@ func startBinary(tb testing.TB, binary string, env []string, args ...string) *op
 	}, args...)...)
 	o.cmd.Env = append([]string{"POD_NAMESPACE=" + ownNamespace, "LASTCALL_GRACE_PERIOD=120", "GORACE=atexit_sleep_ms=0"}, env...)
 	o.cmd.Stdout, o.cmd.Stderr = log, log
-	must(tb, o.cmd.Start())
+	expect.NoError(tb, o.cmd.Start())
 	o.wait = sync.OnceValue(o.cmd.Wait)
 	tb.Cleanup(func() {
 		_ = o.wait() // the end of the test's context has killed it
@@ -161,28 +144,28 @@ func startBinary(tb testing.TB, binary string, env []string, args ...string) *op
 			tb.Errorf("the end of the operator's log:\n%s", text[max(0, len(text)-8000):])
 		}
 	})
-	eventually(tb, "readiness", func() bool { return get("http://"+o.probes+"/readyz") == "ok" })
+	expect.Eventually(tb, "readiness", func() bool { return get("http://"+o.probes+"/readyz") == "ok" })
 	return o
 }
 
 func (o *operator) log() string {
 	text, err := os.ReadFile(o.logFile)
-	must(o.tb, err)
+	expect.NoError(o.tb, err)
 	return string(text)
 }
 
 func (o *operator) awaitLog(part string) {
 	o.tb.Helper()
-	eventually(o.tb, "the log to say "+part, func() bool { return strings.Contains(o.log(), part) })
+	expect.Eventually(o.tb, "the log to say "+part, func() bool { return strings.Contains(o.log(), part) })
 }
 
-func (o *operator) signal() { must(o.tb, o.cmd.Process.Signal(syscall.SIGTERM)) }
+func (o *operator) signal() { expect.NoError(o.tb, o.cmd.Process.Signal(syscall.SIGTERM)) }
 
 // stop expects a clean exit, and that no permission was missing.
 func (o *operator) stop() {
 	o.tb.Helper()
 	o.signal()
-	must(o.tb, o.wait())
+	expect.NoError(o.tb, o.wait())
 	if strings.Contains(o.log(), "forbidden") {
 		o.tb.Error("the shipped roles lack a permission")
 	}

@@ -17,9 +17,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 
-	"github.com/lastcall-k8s/lastcall/internal/controller"
-	"github.com/lastcall-k8s/lastcall/internal/destination"
-	webhookv1 "github.com/lastcall-k8s/lastcall/internal/webhook/v1"
+	"github.com/lastcall-k8s/lastcall/internal/watchdog/controller"
+	"github.com/lastcall-k8s/lastcall/internal/watchdog/destination"
+	webhookv1 "github.com/lastcall-k8s/lastcall/internal/watchdog/webhook/v1"
 	"github.com/lastcall-k8s/lastcall/manager"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 	// +kubebuilder:scaffold:imports

@@ -25,7 +25,8 @@ import (
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	certutil "k8s.io/client-go/util/cert"
 
-	"github.com/lastcall-k8s/lastcall/internal/botapi"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/botapi"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 )
 
 func TestReportsReachEveryDestination(t *testing.T) {
@@ -40,7 +41,7 @@ func TestReportsReachEveryDestination(t *testing.T) {
 			Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "app"}}},
 		}},
 	}, metav1.CreateOptions{})
-	must(t, err)
+	expect.NoError(t, err)
 	owner := *metav1.NewControllerRef(replicaSet, appsv1.SchemeGroupVersion.WithKind("ReplicaSet"))
 
 	bot, slack, events := &botapi.Server{}, newReceiver(t), newReceiver(t)
@@ -57,7 +58,7 @@ func TestReportsReachEveryDestination(t *testing.T) {
 	k.live("overran", corev1.ContainerStateTerminated{ExitCode: 1, Reason: "Error",
 		Message: `{"lastcall":1,"outcome":"overran","participants":[{"name":"<!channel>\n@everyone %d","outcome":"overran"}]}`}, owner)
 	metric := fmt.Sprintf(`lastcall_watchdog_reports_total{namespace=%q,reason="ShutdownOverran"} 1`, k.namespace)
-	eventually(t, metric, func() bool { return strings.Contains(get("http://"+o.metrics+"/metrics"), metric) })
+	expect.Eventually(t, metric, func() bool { return strings.Contains(get("http://"+o.metrics+"/metrics"), metric) })
 	o.stop()
 
 	want := []string{
@@ -83,7 +84,7 @@ func TestReportsReachEveryDestination(t *testing.T) {
 		}
 	}
 	list, err := k.api.EventsV1().Events(k.namespace).List(t.Context(), metav1.ListOptions{FieldSelector: "regarding.uid=checkout-uid,type=Warning"})
-	must(t, err)
+	expect.NoError(t, err)
 	for _, event := range list.Items {
 		got["Events"] = append(got["Events"], event.Note)
 	}
@@ -108,7 +109,7 @@ func TestTwoReplicasReportOnceAndShareACertificate(t *testing.T) {
 
 	apply(t) // must not undo the certificate
 	config, err := k.api.AdmissionregistrationV1().ValidatingWebhookConfigurations().Get(t.Context(), configuration, metav1.GetOptions{})
-	must(t, err)
+	expect.NoError(t, err)
 	for _, hook := range config.Webhooks {
 		service := hook.ClientConfig.Service
 		for _, o := range []*operator{leader, standby} {
@@ -120,7 +121,7 @@ func TestTwoReplicasReportOnceAndShareACertificate(t *testing.T) {
 
 	k.create("before")
 	k.terminate("before", sigkill)
-	eventually(t, "the first report", func() bool { return len(events.pods()) > 0 })
+	expect.Eventually(t, "the first report", func() bool { return len(events.pods()) > 0 })
 	leader.signal()
 	standby.awaitLog(watching)
 	k.delete("before", 0)
@@ -143,16 +144,16 @@ func (o *operator) review(caBundle []byte, host, path, namespace string, operati
 		"terminationGracePeriodSeconds":5,"containers":[{"name":"app","lifecycle":{"preStop":{"sleep":{"seconds":4}}}}]}}}}`, namespace)}
 	review := admissionv1.AdmissionReview{Request: &admissionv1.AdmissionRequest{UID: "1", Operation: operation, Object: workload, OldObject: workload}}
 	body, err := json.Marshal(review)
-	must(o.tb, err)
+	expect.NoError(o.tb, err)
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(caBundle)
 	client := http.Client{Transport: &http.Transport{
 		TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: host}, DisableKeepAlives: true, ForceAttemptHTTP2: true,
 	}}
 	resp, err := client.Post("https://"+o.admit+path, "application/json", bytes.NewReader(body))
-	must(o.tb, err)
+	expect.NoError(o.tb, err)
 	defer resp.Body.Close()
-	must(o.tb, json.NewDecoder(resp.Body).Decode(&review))
+	expect.NoError(o.tb, json.NewDecoder(resp.Body).Decode(&review))
 	if !review.Response.Allowed || resp.ProtoMajor != 1 {
 		o.tb.Fatalf("%s answered over %s: %+v", path, resp.Proto, review.Response)
 	}
@@ -162,7 +163,7 @@ func (o *operator) review(caBundle []byte, host, path, namespace string, operati
 func TestKubebuildersCertificateAndMetricsFlags(t *testing.T) {
 	k, dir := newKubelet(t), t.TempDir()
 	cert, key, err := certutil.GenerateSelfSignedCertKey("localhost", nil, nil)
-	must(t, err)
+	expect.NoError(t, err)
 	write(t, dir, "tls.crt", string(cert))
 	write(t, dir, "tls.key", string(key))
 	o := start(t, []string{"WATCH_NAMESPACES=" + k.namespace}, "--webhook-cert-path", dir, "--metrics-secure", "--metrics-cert-path", dir)
@@ -179,7 +180,7 @@ func TestKubebuildersCertificateAndMetricsFlags(t *testing.T) {
 	roots.AppendCertsFromPEM(cert)
 	client := http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: "localhost"}, DisableKeepAlives: true}}
 	resp, err := client.Get("https://" + o.metrics + "/metrics")
-	must(t, err)
+	expect.NoError(t, err)
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusUnauthorized {
 		t.Errorf("metrics without a token: %s", resp.Status)
@@ -200,7 +201,7 @@ func TestUndeliveredReportsPassToTheNextProcess(t *testing.T) {
 
 			events.down.Store(false)
 			second := start(t, env, store, "--namespaces", k.namespace)
-			eventually(t, "the parked report", func() bool { return len(events.pods()) > 0 })
+			expect.Eventually(t, "the parked report", func() bool { return len(events.pods()) > 0 })
 			second.stop()
 			if got := events.pods(); !slices.Equal(got, []string{"killed"}) {
 				t.Errorf("reported %q", got)
@@ -243,7 +244,7 @@ func TestCommandLine(t *testing.T) {
 func TestEnableWebhooksFalseBeatsACertificate(t *testing.T) {
 	t.Setenv("ENABLE_WEBHOOKS", " False\n")
 	opts := options{certSecret: "cert", configuration: "webhooks"}
-	must(t, opts.complete(nil))
+	expect.NoError(t, opts.complete(nil))
 	if opts.webhooks || opts.certKeeper != nil {
 		t.Error("the webhook is on")
 	}
@@ -262,8 +263,8 @@ func TestPaddedFlagsWorkLikeCleanOnes(t *testing.T) {
 		} {
 			args = append(args, "--"+name, padding+name+padding)
 		}
-		must(t, fs.Parse(args))
-		must(t, opts.complete(nil))
+		expect.NoError(t, fs.Parse(args))
+		expect.NoError(t, opts.complete(nil))
 		return opts
 	}
 	if clean, padded := parse(""), parse(" \n"); !reflect.DeepEqual(clean, padded) {
@@ -280,7 +281,7 @@ func TestKubeconfigsWithOIDCAreUnderstood(t *testing.T) {
 
 func TestEveryFlagIsDocumented(t *testing.T) {
 	doc, err := os.ReadFile("../../docs/watchdog.md")
-	must(t, err)
+	expect.NoError(t, err)
 	fs := flag.NewFlagSet("", flag.ContinueOnError)
 	new(options).bindFlags(fs)
 	fs.VisitAll(func(f *flag.Flag) {

@@ -15,6 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 )
 
 // manifests holds the documents that kustomize has built.
@@ -24,7 +26,7 @@ type manifests []string
 func render(t *testing.T, kustomization string, files ...[2]string) manifests {
 	t.Helper()
 	dir := t.TempDir()
-	must(t, os.CopyFS(filepath.Join(dir, "config"), os.DirFS("../../config")))
+	expect.NoError(t, os.CopyFS(filepath.Join(dir, "config"), os.DirFS("../../config")))
 	write(t, dir, "kustomization.yaml", kustomization)
 	for _, file := range files {
 		write(t, dir, file[0], file[1])
@@ -37,7 +39,7 @@ func find[T any](t *testing.T, m manifests, kind string) (found []T) {
 	for _, doc := range m {
 		if strings.Contains(doc, "\nkind: "+kind+"\n") {
 			var obj T
-			must(t, yaml.Unmarshal([]byte(doc), &obj))
+			expect.NoError(t, yaml.Unmarshal([]byte(doc), &obj))
 			found = append(found, obj)
 		}
 	}
@@ -79,7 +81,7 @@ func TestNamesFollowAnOverlay(t *testing.T) {
 	}
 	for _, hook := range config.Webhooks {
 		selector, err := metav1.LabelSelectorAsSelector(hook.NamespaceSelector)
-		must(t, err)
+		expect.NoError(t, err)
 		if selector.String() != "kubernetes.io/metadata.name notin (ops)" || *hook.FailurePolicy != admissionv1.Ignore || hook.ClientConfig.Service.Namespace != "ops" {
 			t.Errorf("%s must fail open and skip only its own namespace: %v", hook.Name, hook)
 		}
@@ -114,7 +116,7 @@ patches:
 	// The namespace enforces the restricted level on this Pod.
 	pod, err := api.CoreV1().Pods(ownNamespace).Create(t.Context(),
 		&corev1.Pod{ObjectMeta: metav1.ObjectMeta{GenerateName: "manager-"}, Spec: template.Spec}, metav1.CreateOptions{})
-	must(t, err)
+	expect.NoError(t, err)
 
 	env := []string{"LASTCALL_GRACE_PERIOD="}
 	for _, v := range pod.Spec.Containers[0].Env {

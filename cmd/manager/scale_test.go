@@ -15,7 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/util/workqueue"
 
-	"github.com/lastcall-k8s/lastcall/internal/botapi"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/botapi"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 )
 
 func podName(i int) string { return fmt.Sprintf("checkout-7d9c6b5f4-%05d", i) }
@@ -24,9 +25,9 @@ func podName(i int) string { return fmt.Sprintf("checkout-7d9c6b5f4-%05d", i) }
 // API server sends it.
 func (k kubelet) populate(n int) (bytes int) {
 	text, err := os.ReadFile("testdata/pod.yaml")
-	must(k.tb, err)
+	expect.NoError(k.tb, err)
 	var model corev1.Pod
-	must(k.tb, yaml.UnmarshalStrict(text, &model))
+	expect.NoError(k.tb, yaml.UnmarshalStrict(text, &model))
 	pods := k.api.CoreV1().Pods(k.namespace)
 	workqueue.ParallelizeUntil(k.tb.Context(), 16, n, func(i int) {
 		pod := model.DeepCopy()
@@ -38,7 +39,7 @@ func (k kubelet) populate(n int) (bytes int) {
 		}
 	})
 	pod, err := pods.Get(k.tb.Context(), podName(0), metav1.GetOptions{})
-	must(k.tb, err)
+	expect.NoError(k.tb, err)
 	return pod.Size()
 }
 
@@ -53,11 +54,11 @@ func (k kubelet) killMany(n int, events *receiver) {
 		k.terminate(want[i], sigkill)
 		k.delete(want[i], 0)
 	})
-	eventually(k.tb, "every report", func() bool { return len(events.received()) >= n })
+	expect.Eventually(k.tb, "every report", func() bool { return len(events.received()) >= n })
 	var recorded []string
-	eventually(k.tb, "every Event", func() bool {
+	expect.Eventually(k.tb, "every Event", func() bool {
 		list, err := k.api.EventsV1().Events(k.namespace).List(k.tb.Context(), metav1.ListOptions{})
-		must(k.tb, err)
+		expect.NoError(k.tb, err)
 		recorded = nil
 		for _, event := range list.Items {
 			recorded = append(recorded, event.Related.Name)
@@ -84,7 +85,7 @@ func BenchmarkTenThousandPods(b *testing.B) {
 	binary := filepath.Join(b.TempDir(), "manager")
 	build := exec.CommandContext(b.Context(), "go", "build", "-o", binary, ".")
 	build.Env, build.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
-	must(b, build.Run())
+	expect.NoError(b, build.Run())
 
 	for b.Loop() {
 		k, events := newKubelet(b), newReceiver(b)
@@ -101,11 +102,11 @@ func BenchmarkTenThousandPods(b *testing.B) {
 
 		// The peak resident set includes the binary's own pages.
 		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", o.cmd.Process.Pid))
-		must(b, err)
+		expect.NoError(b, err)
 		_, field, _ := strings.Cut(string(status), "VmHWM:")
 		var peakKiB float64
 		_, err = fmt.Sscan(field, &peakKiB)
-		must(b, err)
+		expect.NoError(b, err)
 		if peakKiB > limitMiB<<10 {
 			b.Errorf("the peak was %.0f MiB, past the limit of %d", peakKiB/1024, limitMiB)
 		}

@@ -21,6 +21,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/storetest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 )
 
 const contestedKeys = 200
@@ -77,15 +78,8 @@ func child(t *testing.T, role, dir string) *exec.Cmd {
 	return cmd
 }
 
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
-
 func names(dir string) (found []string) {
-	for _, entry := range must(os.ReadDir(dir)) {
+	for _, entry := range expect.Must(os.ReadDir(dir)) {
 		found = append(found, entry.Name())
 	}
 	return found
@@ -100,7 +94,7 @@ func put(t *testing.T, s *Store, queue, key string) {
 
 func TestConformance(t *testing.T) {
 	dir := t.TempDir()
-	if err := storetest.Check(t.Context(), must(New(dir))); err != nil {
+	if err := storetest.Check(t.Context(), expect.Must(New(dir))); err != nil {
 		t.Error(err)
 	}
 	if left := names(dir); len(left) > 0 {
@@ -111,21 +105,21 @@ func TestConformance(t *testing.T) {
 // A change here strands what older versions have parked.
 func TestStoredFormatAndModes(t *testing.T) {
 	root := t.TempDir()
-	put(t, must(New(filepath.Join(root, "a", "b")+"\n")), "alerts", "key-1")
+	put(t, expect.Must(New(filepath.Join(root, "a", "b")+"\n")), "alerts", "key-1")
 
 	const file = "a/b/lastcall-deb3e366c077c2288d22ec2434789afa-key-1"
 	for path, want := range map[string]os.FileMode{"a": 0o700, "a/b": 0o700, file: 0o600} {
-		if got := must(os.Stat(filepath.Join(root, path))).Mode().Perm(); got != want {
+		if got := expect.Must(os.Stat(filepath.Join(root, path))).Mode().Perm(); got != want {
 			t.Errorf("%s has mode %v, want %v", path, got, want)
 		}
 	}
-	if got := must(os.ReadFile(filepath.Join(root, file))); string(got) != "blob" {
+	if got := expect.Must(os.ReadFile(filepath.Join(root, file))); string(got) != "blob" {
 		t.Errorf("the file holds %q", got)
 	}
 }
 
 func TestNewRefusesAnUnusableFolder(t *testing.T) {
-	file := must(os.Create(filepath.Join(t.TempDir(), "file")))
+	file := expect.Must(os.Create(filepath.Join(t.TempDir(), "file")))
 	defer file.Close()
 	for dir, want := range map[string]string{" ": "empty", file.Name(): "not a directory", file.Name() + "/sub": "not a directory"} {
 		if _, err := New(dir); err == nil || !strings.Contains(err.Error(), want) {
@@ -137,7 +131,7 @@ func TestNewRefusesAnUnusableFolder(t *testing.T) {
 func TestRelativeFolderStaysPut(t *testing.T) {
 	home := t.TempDir()
 	t.Chdir(home)
-	store := must(New("parked"))
+	store := expect.Must(New("parked"))
 	t.Chdir(t.TempDir())
 	put(t, store, "q", "k")
 	if got := names(filepath.Join(home, "parked")); len(got) != 1 {
@@ -147,21 +141,21 @@ func TestRelativeFolderStaysPut(t *testing.T) {
 
 func TestFolderRemovedWhileRunning(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "parked")
-	store := must(New(dir))
+	store := expect.Must(New(dir))
 	if err := os.Remove(dir); err != nil {
 		t.Fatal(err)
 	}
-	if keys := must(store.List(t.Context(), "q")); len(keys) != 0 {
+	if keys := expect.Must(store.List(t.Context(), "q")); len(keys) != 0 {
 		t.Errorf("listed %q", keys)
 	}
 	put(t, store, "q", "k")
-	if keys := must(store.List(t.Context(), "q")); len(keys) != 1 {
+	if keys := expect.Must(store.List(t.Context(), "q")); len(keys) != 1 {
 		t.Errorf("listed %q", keys)
 	}
 }
 
 func TestBadKeyIsRefused(t *testing.T) {
-	store := must(New(t.TempDir()))
+	store := expect.Must(New(t.TempDir()))
 	for _, key := range []string{"", "x/../y", "A", "-a", "a-", "a\n", strings.Repeat("a", 101)} {
 		_, getErr := store.Get(t.Context(), "q", key)
 		for _, err := range []error{getErr, store.Put(t.Context(), "q", key, nil), store.Delete(t.Context(), "q", key)} {
@@ -174,10 +168,10 @@ func TestBadKeyIsRefused(t *testing.T) {
 
 func TestOneProcessWinsEachDelete(t *testing.T) {
 	dir := t.TempDir()
-	store := must(New(dir))
+	store := expect.Must(New(dir))
 	var want, got []string
 	for i := range contestedKeys {
-		if err := os.WriteFile(must(store.path(t.Context(), "q", strconv.Itoa(i))), nil, 0o600); err != nil {
+		if err := os.WriteFile(expect.Must(store.path(t.Context(), "q", strconv.Itoa(i))), nil, 0o600); err != nil {
 			t.Fatal(err)
 		}
 		want = append(want, fmt.Sprint(i, " <nil>"))
@@ -187,8 +181,8 @@ func TestOneProcessWinsEachDelete(t *testing.T) {
 	outputs := map[*exec.Cmd]*bufio.Scanner{}
 	for range 3 {
 		cmd := child(t, "deleter", dir)
-		guns = append(guns, must(cmd.StdinPipe()))
-		outputs[cmd] = bufio.NewScanner(must(cmd.StdoutPipe()))
+		guns = append(guns, expect.Must(cmd.StdinPipe()))
+		outputs[cmd] = bufio.NewScanner(expect.Must(cmd.StdoutPipe()))
 		if err := cmd.Start(); err != nil || !outputs[cmd].Scan() {
 			t.Fatalf("the child did not start: %v", err)
 		}
@@ -216,8 +210,8 @@ func TestKilledWriterLeavesNothingForLong(t *testing.T) {
 	if err := child(t, "killed before the rename", dir).Run(); err == nil || !strings.Contains(err.Error(), "killed") {
 		t.Fatalf("the child ended with %v", err)
 	}
-	store := must(New(dir))
-	if keys := must(store.List(t.Context(), "q")); len(keys) != 0 {
+	store := expect.Must(New(dir))
+	if keys := expect.Must(store.List(t.Context(), "q")); len(keys) != 0 {
 		t.Errorf("an unfinished put is listed: %q", keys)
 	}
 	if got := names(dir); len(got) != 1 {
@@ -225,14 +219,14 @@ func TestKilledWriterLeavesNothingForLong(t *testing.T) {
 	}
 
 	put(t, store, "q", "kept")
-	must(os.Create(filepath.Join(dir, "somebody-elses"))).Close()
+	expect.Must(os.Create(filepath.Join(dir, "somebody-elses"))).Close()
 	all := names(dir)
 	for _, name := range all {
 		if err := os.Chtimes(filepath.Join(dir, name), time.Time{}, time.Now().Add(-2*staleAfter)); err != nil {
 			t.Fatal(err)
 		}
 	}
-	must(store.List(t.Context(), "another queue"))
+	expect.Must(store.List(t.Context(), "another queue"))
 	if got := names(dir); !slices.Equal(got, all[1:]) {
 		t.Errorf("the folder holds %q, want %q", got, all[1:])
 	}
@@ -241,7 +235,7 @@ func TestKilledWriterLeavesNothingForLong(t *testing.T) {
 // A limit on file size fails a write half-way, as a full disk does.
 func TestFailedWriteStatesTheCauseAndLeavesNothing(t *testing.T) {
 	dir := t.TempDir()
-	out := string(must(child(t, "out of room", dir).Output()))
+	out := string(expect.Must(child(t, "out of room", dir).Output()))
 	if !strings.Contains(out, syscall.EFBIG.Error()) || strings.Contains(out, "privateprivate") {
 		t.Errorf("Put returned %q", out)
 	}

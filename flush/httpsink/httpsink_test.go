@@ -17,7 +17,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/httpsink"
-	"github.com/lastcall-k8s/lastcall/flush/internal/sinktest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/sinktest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -20,7 +20,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/lru"
-	"sigs.k8s.io/controller-runtime/pkg/recorder"
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/internal/window"
@@ -49,8 +48,7 @@ type Recorder struct {
 }
 
 var (
-	_ recorder.EventRecorder = (*Recorder)(nil)
-	_ flush.AppShutdown      = (*Recorder)(nil)
+	_ flush.AppShutdown = (*Recorder)(nil)
 )
 
 // NewRecorder returns a recorder whose Events name controller as their reporter,

@@ -16,17 +16,17 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/dirstore"
-	"github.com/lastcall-k8s/lastcall/flush/internal/sinktest"
 	"github.com/lastcall-k8s/lastcall/flush/kubeevents"
-	"github.com/lastcall-k8s/lastcall/internal/logtest"
-	"github.com/lastcall-k8s/lastcall/internal/testenv"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/sinktest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/testenv"
 )
 
 const controller = "example.com/watchdog"
@@ -60,14 +60,6 @@ func drain(t *testing.T, r *kubeevents.Recorder) {
 	defer cancel()
 	if err := r.Flush(ctx); err != nil {
 		t.Fatal(err)
-	}
-}
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	if wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, time.Minute, true,
-		func(context.Context) (bool, error) { return done(), nil }) != nil {
-		t.Fatal("still waiting for " + what)
 	}
 }
 
@@ -171,7 +163,7 @@ func TestBadEventsAreRejectedAndHoldUpNothing(t *testing.T) {
 	if err := admin(t).CoreV1().Namespaces().Delete(t.Context(), terminating, metav1.DeleteOptions{}); err != nil {
 		t.Fatal(err)
 	}
-	eventually(t, "admission to notice the deletion", func() bool {
+	expect.Eventually(t, "admission to notice the deletion", func() bool {
 		_, err := admin(t).CoreV1().ConfigMaps(terminating).Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "probe-"}}, metav1.CreateOptions{})
 		return err != nil
 	})
@@ -195,7 +187,7 @@ func TestPermission(t *testing.T) {
 	r, log := newRecorder(t, user.Config(), flush.QueueOptions{})
 	warn(r, pod(offLimits, "web"), "a")
 	warn(r, pod(allowed, "web"), "b")
-	eventually(t, "an error in the log", func() bool { return len(log.Errors("forbidden")) > 0 })
+	expect.Eventually(t, "an error in the log", func() bool { return len(log.Errors("forbidden")) > 0 })
 	if stats := r.Stats(); stats.Pending != 2 {
 		t.Errorf("without any permission: %+v", stats)
 	}
@@ -210,7 +202,7 @@ func TestPermission(t *testing.T) {
 	if err := errors.Join(roleErr, bindErr); err != nil {
 		t.Fatal(err)
 	}
-	eventually(t, "the role to apply", func() bool {
+	expect.Eventually(t, "the role to apply", func() bool {
 		_, err := kubernetes.NewForConfigOrDie(user.Config()).EventsV1().Events(allowed).Create(t.Context(), &eventsv1.Event{}, metav1.CreateOptions{})
 		return !strings.Contains(fmt.Sprint(err), "forbidden")
 	})
@@ -221,7 +213,7 @@ func TestPermission(t *testing.T) {
 	warn(r, pod(offLimits, "web"), "a")
 	warn(r, pod(allowed, "web"), "b")
 	left := failures.Load()
-	eventually(t, "a retry", func() bool { return failures.Load() <= left-3 })
+	expect.Eventually(t, "a retry", func() bool { return failures.Load() <= left-3 })
 	failures.Store(0)
 	drain(t, r)
 	warn(r, pod(allowed, "web"), "b")
@@ -313,7 +305,7 @@ func TestParkedEventsKeepTheirCounts(t *testing.T) {
 	}
 
 	next, _ := newRecorder(t, testenv.Config(t), flush.QueueOptions{Store: store})
-	eventually(t, "the parked Events", func() bool { return next.Stats().Delivered == r.Stats().Parked })
+	expect.Eventually(t, "the parked Events", func() bool { return next.Stats().Delivered == r.Stats().Parked })
 	if got := counts(t, ns); got["once"] != 1 || got["repeated"] != 100 {
 		t.Errorf("got %v", got)
 	}

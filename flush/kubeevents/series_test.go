@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/flush/internal/sinktest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/sinktest"
 )
 
 // These tests concern time, which a real API server cannot fake.

@@ -19,7 +19,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/kubeevents"
-	"github.com/lastcall-k8s/lastcall/internal/testenv"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/testenv"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
 

@@ -14,7 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/lastcall-k8s/lastcall/internal/testenv"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/stats"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/testenv"
 )
 
 // BenchmarkPark closes a queue that holds 10,000 messages of 300 bytes. Beside it,
@@ -72,7 +73,7 @@ func BenchmarkPark(b *testing.B) {
 		slices.Sort(times[way])
 		return times[way][len(times[way])/2].Seconds() * 1000
 	}
-	parkMs, bareMs := median(0), min(median(1), median(2))
+	parkMs, bareMs := stats.Median(0), min(stats.Median(1), stats.Median(2))
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(parkMs, "park-ms")
 	b.ReportMetric(slices.Max(times[0]).Seconds()*1000, "worst-park-ms")

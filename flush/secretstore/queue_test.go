@@ -18,18 +18,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/internal/logtest"
-	"github.com/lastcall-k8s/lastcall/internal/testenv"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/testenv"
 )
-
-func eventually(tb testing.TB, what string, ok func() bool) {
-	tb.Helper()
-	for deadline := time.Now().Add(time.Minute); !ok(); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			tb.Fatalf("timed out waiting for %s", what)
-		}
-	}
-}
 
 // stuckQueue returns a queue of messages whose sink asks for a wait that cannot
 // fit a shutdown.
@@ -38,7 +30,7 @@ func stuckQueue(tb testing.TB, store flush.Store, log logr.Logger, messages []st
 	down := flush.SinkFunc[string](func(context.Context, []flush.Item[string]) (int, error) {
 		return 0, flush.RetryAfter(errors.New("too many requests"), time.Hour)
 	})
-	q := must(flush.NewQueue("alerts", down, flush.QueueOptions{Store: store, Logger: log}))
+	q := expect.Must(flush.NewQueue("alerts", down, flush.QueueOptions{Store: store, Logger: log}))
 	for _, message := range messages {
 		if err := q.Send(message); err != nil {
 			tb.Fatal(err)
@@ -65,12 +57,12 @@ func storeOverQuota(t *testing.T) *Store {
 	store := newStore(t)
 	none := corev1.ResourceList{corev1.ResourceSecrets: resource.MustParse("0")}
 	quotas := admin(t).CoreV1().ResourceQuotas(store.namespace)
-	quota := must(quotas.Create(t.Context(), &corev1.ResourceQuota{
+	quota := expect.Must(quotas.Create(t.Context(), &corev1.ResourceQuota{
 		ObjectMeta: metav1.ObjectMeta{Name: "no-secrets"}, Spec: corev1.ResourceQuotaSpec{Hard: none},
 	}, metav1.CreateOptions{}))
 	quota.Status = corev1.ResourceQuotaStatus{Hard: none, Used: none} // no controller runs here
-	must(quotas.UpdateStatus(t.Context(), quota, metav1.UpdateOptions{}))
-	eventually(t, "the quota to take effect", func() bool {
+	expect.Must(quotas.UpdateStatus(t.Context(), quota, metav1.UpdateOptions{}))
+	expect.Eventually(t, "the quota to take effect", func() bool {
 		err := store.Put(t.Context(), "probe", "k", nil)
 		return err != nil && strings.Contains(err.Error(), "exceeded quota")
 	})
@@ -81,10 +73,10 @@ func TestWhatTheStoreRefusesIsAbandonedWithTheCause(t *testing.T) {
 	gone := httptest.NewServer(nil)
 	defer gone.Close()
 	for cause, store := range map[string]*Store{
-		`User "nobody" cannot create resource "secrets"`: must(New(testenv.User(t, "nobody").Config(), Options{Namespace: "default"})),
-		`namespaces "typo" not found`:                    must(New(testenv.Config(t), Options{Namespace: "typo"})),
+		`User "nobody" cannot create resource "secrets"`: expect.Must(New(testenv.User(t, "nobody").Config(), Options{Namespace: "default"})),
+		`namespaces "typo" not found`:                    expect.Must(New(testenv.Config(t), Options{Namespace: "typo"})),
 		"exceeded quota: no-secrets":                     storeOverQuota(t),
-		"connection refused":                             must(New(&rest.Config{Host: gone.URL}, Options{Namespace: "default"})),
+		"connection refused":                             expect.Must(New(&rest.Config{Host: gone.URL}, Options{Namespace: "default"})),
 	} {
 		if cause == "connection refused" {
 			gone.Close()
@@ -120,15 +112,15 @@ func TestBacklogLargerThanASecretArrivesWhole(t *testing.T) {
 
 	var mu sync.Mutex
 	var got []string
-	next := must(flush.NewQueue("alerts", flush.SinkFunc[string](func(_ context.Context, batch []flush.Item[string]) (int, error) {
+	next := expect.Must(flush.NewQueue("alerts", flush.SinkFunc[string](func(_ context.Context, batch []flush.Item[string]) (int, error) {
 		mu.Lock()
 		defer mu.Unlock()
 		for _, item := range batch {
 			got = append(got, item.Value)
 		}
 		return len(batch), nil
-	}), flush.QueueOptions{Store: must(New(testenv.Config(t), Options{Namespace: store.namespace})), Logger: logr.Discard()}))
-	eventually(t, "the backlog", func() bool { return next.Stats().Delivered >= int64(len(sent)) })
+	}), flush.QueueOptions{Store: expect.Must(New(testenv.Config(t), Options{Namespace: store.namespace})), Logger: logr.Discard()}))
+	expect.Eventually(t, "the backlog", func() bool { return next.Stats().Delivered >= int64(len(sent)) })
 	if err := shutDown(t, next); err != nil {
 		t.Error(err)
 	}

@@ -24,28 +24,22 @@ import (
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/storetest"
 	"github.com/lastcall-k8s/lastcall/internal/setting"
-	"github.com/lastcall-k8s/lastcall/internal/testenv"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/testenv"
 )
 
 func TestMain(m *testing.M) { os.Exit(testenv.Run(m)) }
-
-func must[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
 
 func admin(tb testing.TB) *kubernetes.Clientset {
 	return kubernetes.NewForConfigOrDie(testenv.Config(tb))
 }
 
 func newStore(tb testing.TB) *Store {
-	return must(New(testenv.Config(tb), Options{Namespace: testenv.Namespace(tb)}))
+	return expect.Must(New(testenv.Config(tb), Options{Namespace: testenv.Namespace(tb)}))
 }
 
 func secretsOf(tb testing.TB, s *Store) []corev1.Secret {
-	return must(admin(tb).CoreV1().Secrets(s.namespace).List(tb.Context(), metav1.ListOptions{})).Items
+	return expect.Must(admin(tb).CoreV1().Secrets(s.namespace).List(tb.Context(), metav1.ListOptions{})).Items
 }
 
 func put(t *testing.T, s *Store, queue, key string) {
@@ -62,10 +56,10 @@ func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { retur
 func TestConformanceWithTheDocumentedPermission(t *testing.T) {
 	namespace, rbac := testenv.Namespace(t), admin(t).RbacV1()
 	meta := metav1.ObjectMeta{Name: "parker"}
-	must(rbac.Roles(namespace).Create(t.Context(), &rbacv1.Role{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{
+	expect.Must(rbac.Roles(namespace).Create(t.Context(), &rbacv1.Role{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{
 		{APIGroups: []string{""}, Resources: []string{"secrets"}, Verbs: []string{"create", "get", "list", "delete"}},
 	}}, metav1.CreateOptions{}))
-	must(rbac.RoleBindings(namespace).Create(t.Context(), &rbacv1.RoleBinding{
+	expect.Must(rbac.RoleBindings(namespace).Create(t.Context(), &rbacv1.RoleBinding{
 		ObjectMeta: meta,
 		RoleRef:    rbacv1.RoleRef{Kind: "Role", Name: "parker"},
 		Subjects:   []rbacv1.Subject{{Kind: "User", Name: "parker"}},
@@ -73,8 +67,8 @@ func TestConformanceWithTheDocumentedPermission(t *testing.T) {
 
 	cfg := testenv.User(t, "parker").Config()
 	cfg.RateLimiter = flowcontrol.NewFakeNeverRateLimiter() // fails every request that consults it
-	store := must(New(cfg, Options{Namespace: namespace}))
-	eventually(t, "the role to take effect", func() bool {
+	store := expect.Must(New(cfg, Options{Namespace: namespace}))
+	expect.Eventually(t, "the role to take effect", func() bool {
 		_, err := store.List(t.Context(), "q")
 		return err == nil
 	})
@@ -116,10 +110,10 @@ func TestIdleListingIsOneRequestForLabelledMetadata(t *testing.T) {
 			return next.RoundTrip(r)
 		})
 	})
-	store := must(New(cfg, Options{Namespace: testenv.Namespace(t)}))
-	must(store.List(t.Context(), "alerts"))
+	store := expect.Must(New(cfg, Options{Namespace: testenv.Namespace(t)}))
+	expect.Must(store.List(t.Context(), "alerts"))
 	requests = nil
-	must(store.List(t.Context(), "alerts"))
+	expect.Must(store.List(t.Context(), "alerts"))
 	want := "GET /api/v1/namespaces/" + store.namespace + "/secrets " +
 		"map[labelSelector:[lastcall-k8s.github.io/queue=deb3e366c077c2288d22ec2434789afa]] " +
 		"application/vnd.kubernetes.protobuf;as=PartialObjectMetadataList;"
@@ -129,7 +123,7 @@ func TestIdleListingIsOneRequestForLabelledMetadata(t *testing.T) {
 }
 
 func TestMissingNamespaceIsNotSuccess(t *testing.T) {
-	store := must(New(testenv.Config(t), Options{Namespace: "typo"}))
+	store := expect.Must(New(testenv.Config(t), Options{Namespace: "typo"}))
 	for range 2 {
 		_, listErr := store.List(t.Context(), "q")
 		for _, err := range []error{listErr, store.Put(t.Context(), "q", "k", nil)} {
@@ -145,12 +139,12 @@ func TestSecretKeptByAFinalizerIsGone(t *testing.T) {
 	put(t, store, "q", "k")
 	secret := secretsOf(t, store)[0]
 	secret.Finalizers = []string{"example.com/backup"}
-	must(admin(t).CoreV1().Secrets(store.namespace).Update(t.Context(), &secret, metav1.UpdateOptions{}))
+	expect.Must(admin(t).CoreV1().Secrets(store.namespace).Update(t.Context(), &secret, metav1.UpdateOptions{}))
 
 	if err := store.Delete(t.Context(), "q", "k"); err != nil {
 		t.Fatal(err)
 	}
-	if keys := must(store.List(t.Context(), "q")); len(keys) > 0 {
+	if keys := expect.Must(store.List(t.Context(), "q")); len(keys) > 0 {
 		t.Errorf("listed %q", keys)
 	}
 	if _, err := store.Get(t.Context(), "q", "k"); !errors.Is(err, flush.ErrNotFound) {
@@ -167,7 +161,7 @@ func TestRefusalsAreReturnedAtOnce(t *testing.T) {
 			w.Header().Set("Retry-After", "1")
 			http.Error(w, "no", code)
 		}))
-		store := must(New(&rest.Config{Host: server.URL}, Options{Namespace: "ns"}))
+		store := expect.Must(New(&rest.Config{Host: server.URL}, Options{Namespace: "ns"}))
 		_, getErr := store.Get(t.Context(), "q", "k")
 		for i, err := range []error{getErr, store.Put(t.Context(), "q", "k", nil), store.Delete(t.Context(), "q", "k")} {
 			if err == nil || errors.Is(err, flush.ErrNotFound) {
@@ -187,7 +181,7 @@ func TestBlobsAreNotLoggedAtAnyVerbosity(t *testing.T) {
 	if err := store.Put(ctx, "q", "k", []byte("private")); err != nil {
 		t.Fatal(err)
 	}
-	must(store.Get(ctx, "q", "k"))
+	expect.Must(store.Get(ctx, "q", "k"))
 }
 
 func TestNamespaceSetting(t *testing.T) {

@@ -18,8 +18,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/flush/internal/sinktest"
 	"github.com/lastcall-k8s/lastcall/flush/slack"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/sinktest"
 )
 
 const hookPath = "/services/T0/B0/SECRET-of-the-hook"

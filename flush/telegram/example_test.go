@@ -8,7 +8,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/telegram"
-	"github.com/lastcall-k8s/lastcall/internal/botapi"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/botapi"
 )
 
 func Example() {

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/flush/internal/sinktest"
-	"github.com/lastcall-k8s/lastcall/internal/botapi"
-	"github.com/lastcall-k8s/lastcall/internal/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/botapi"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/sinktest"
 )
 
 // inGroup runs test on a fake clock, with a queue that posts to a group.

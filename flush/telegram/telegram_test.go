@@ -14,9 +14,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/flush/internal/sinktest"
 	"github.com/lastcall-k8s/lastcall/flush/telegram"
-	"github.com/lastcall-k8s/lastcall/internal/botapi"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/botapi"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/sinktest"
 )
 
 const group = "-100200"

@@ -10,8 +10,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/lastcall-k8s/lastcall/internal/botapi"
-	"github.com/lastcall-k8s/lastcall/internal/traffic"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/botapi"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/traffic"
 )
 
 const (

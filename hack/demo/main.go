@@ -19,7 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/lastcall-k8s/lastcall/internal/traffic"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/traffic"
 )
 
 // stage is what the acts share.

@@ -13,7 +13,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/lastcall-k8s/lastcall/internal/botapi"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/botapi"
 )
 
 // operator is a running cmd/manager.

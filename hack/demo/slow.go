@@ -18,7 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
-	"github.com/lastcall-k8s/lastcall/internal/traffic"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/traffic"
 )
 
 // beginSlowRequest sends the webhook an admission's header and half of its body.

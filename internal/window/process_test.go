@@ -9,6 +9,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 )
 
 // Two windows hold one queue. The quick one ends long before the slow one's
@@ -37,8 +38,8 @@ func TestSharedQueueClosesWithTheLastWindow(t *testing.T) {
 				quickState, slowState := c.states(q)
 				quick.state("app", quickState)
 				slow.state("app", slowState)
-				quick.server(0, func() { equal(t, "Send", q.Send("quick"), nil) })
-				slow.server(5*s, func() { equal(t, "Send", q.Send("slow"), nil) })
+				quick.server(0, func() { expect.Equal(t, "Send", q.Send("quick"), nil) })
+				slow.server(5*s, func() { expect.Equal(t, "Send", q.Send("slow"), nil) })
 				signal := signalAfter(t, s)
 				slowSignal := signal
 				if c.slowLate > 0 {
@@ -47,13 +48,13 @@ func TestSharedQueueClosesWithTheLastWindow(t *testing.T) {
 
 				var wg sync.WaitGroup
 				wg.Go(func() {
-					equal(t, "error", quick.run(signal).Err, nil)
-					equal(t, "delivered when the quick one returns", len(sink.Values()), 1)
+					expect.Equal(t, "error", quick.run(signal).Err, nil)
+					expect.Equal(t, "delivered when the quick one returns", len(sink.Values()), 1)
 				})
-				equal(t, "error", slow.run(slowSignal).Err, nil)
+				expect.Equal(t, "error", slow.run(slowSignal).Err, nil)
 				wg.Wait()
-				equal(t, "delivered", len(sink.Values()), 2)
-				equal(t, "Send at the end", q.Send("too late"), flush.ErrClosed)
+				expect.Equal(t, "delivered", len(sink.Values()), 2)
+				expect.Equal(t, "Send at the end", q.Send("too late"), flush.ErrClosed)
 			})
 		})
 	}
@@ -68,7 +69,7 @@ func TestUnrelatedWindowDoesNotHoldAQueueOpen(t *testing.T) {
 		var wg sync.WaitGroup
 		wg.Go(func() { other.run(signalAfter(t, time.Hour)) })
 		ours.run(signalAfter(t, s))
-		equal(t, "Send", q.Send("too late"), flush.ErrClosed)
+		expect.Equal(t, "Send", q.Send("too late"), flush.ErrClosed)
 		wg.Wait()
 	})
 }
@@ -77,13 +78,13 @@ func TestDrainedWaitsForServersThatStopTogether(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		quick, slow, signal := newRig(t), newRig(t), signalAfter(t, s)
 		quick.state("pool", flush.AfterDrain(flush.ShutdownFunc(func(context.Context) error {
-			equal(t, "the pool closes at", quick.age(), 8*s)
+			expect.Equal(t, "the pool closes at", quick.age(), 8*s)
 			return nil
 		})))
 		slow.server(5*s, func() {})
 		var wg sync.WaitGroup
 		wg.Go(func() { slow.run(signal) })
-		equal(t, "outcomes", outcomes(quick.run(signal)), "pool finished")
+		expect.Equal(t, "outcomes", outcomes(quick.run(signal)), "pool finished")
 		wg.Wait()
 	})
 }

@@ -14,8 +14,9 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
-	"github.com/lastcall-k8s/lastcall/internal/logtest"
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -82,13 +83,6 @@ func signalAfter(t *testing.T, d time.Duration) context.Context {
 	return ctx
 }
 
-func equal[V comparable](t *testing.T, what string, got, want V) {
-	t.Helper()
-	if got != want {
-		t.Errorf("%s: got %+v, want %+v", what, got, want)
-	}
-}
-
 func outcomes(result window.Result) string {
 	var all []string
 	for _, task := range result.Tasks {
@@ -111,14 +105,14 @@ func TestExitTakesTheLongerOfDrainAndCleanup(t *testing.T) {
 			r := newRig(t)
 			r.server(3*s, func() {})
 			r.hook("cleanup", func(ctx context.Context) error {
-				equal(t, "the hook starts at", r.age(), time.Minute)
+				expect.Equal(t, "the hook starts at", r.age(), time.Minute)
 				return sleep.For(ctx, cleanup)
 			})
 			result := r.run(signalAfter(t, time.Minute))
-			equal(t, "error", result.Err, nil)
-			equal(t, "took", result.Duration, max(cleanup, 5*s))
-			equal(t, "errors logged", len(r.log.Errors()), 0)
-			equal(t, "summaries", len(r.log.Lines("Shutdown summary", "hook cleanup: finished in "+cleanup.String())), 1)
+			expect.Equal(t, "error", result.Err, nil)
+			expect.Equal(t, "took", result.Duration, max(cleanup, 5*s))
+			expect.Equal(t, "errors logged", len(r.log.Errors()), 0)
+			expect.Equal(t, "summaries", len(r.log.Lines("Shutdown summary", "hook cleanup: finished in "+cleanup.String())), 1)
 		})
 	}
 }
@@ -136,23 +130,23 @@ func TestBadHooksAreNamedAndStopNothingElse(t *testing.T) {
 		r.hook("deaf", stuckInHook)
 		r.hook("swallows", func(ctx context.Context) error {
 			<-ctx.Done()
-			equal(t, "Err", ctx.Err(), context.DeadlineExceeded)
-			equal(t, "cause", context.Cause(ctx), flush.ErrCeilingExceeded)
+			expect.Equal(t, "Err", ctx.Err(), context.DeadlineExceeded)
+			expect.Equal(t, "cause", context.Cause(ctx), flush.ErrCeilingExceeded)
 			return nil
 		})
 		r.hook("good", func(ctx context.Context) error { return sleep.For(ctx, 8*s) })
 		result := r.run(signalAfter(t, s))
 
-		equal(t, "took", result.Duration, 9*s+10*ms)
-		equal(t, "outcomes", outcomes(result),
+		expect.Equal(t, "took", result.Duration, 9*s+10*ms)
+		expect.Equal(t, "outcomes", outcomes(result),
 			"web finished, panics failed, exits failed, errs failed, cancels failed, deaf overran, swallows overran, good finished")
-		equal(t, "causes", errors.Is(result.Err, errBoom) && errors.Is(result.Err, flush.ErrCeilingExceeded), true)
+		expect.Equal(t, "causes", errors.Is(result.Err, errBoom) && errors.Is(result.Err, flush.ErrCeilingExceeded), true)
 		for _, name := range []string{"panics", "exits", "errs", "cancels", "deaf", "swallows"} {
-			equal(t, name+" in the error", strings.Contains(result.Err.Error(), `hook "`+name+`"`), true)
-			equal(t, name+" in the log", len(r.log.Errors(`"name"="`+name+`"`)), 1)
+			expect.Equal(t, name+" in the error", strings.Contains(result.Err.Error(), `hook "`+name+`"`), true)
+			expect.Equal(t, name+" in the log", len(r.log.Errors(`"name"="`+name+`"`)), 1)
 		}
-		equal(t, "only its own line has the stuck stack", len(r.log.Errors("stuckInHook")), 1)
-		equal(t, "and that is the right one", len(r.log.Errors(`"name"="deaf"`, "stuckInHook")), 1)
+		expect.Equal(t, "only its own line has the stuck stack", len(r.log.Errors("stuckInHook")), 1)
+		expect.Equal(t, "and that is the right one", len(r.log.Errors(`"name"="deaf"`, "stuckInHook")), 1)
 		time.Sleep(time.Hour)
 	})
 }
@@ -163,12 +157,12 @@ func TestAfterDrain(t *testing.T) {
 			r, drained, closed := newRig(t), false, false
 			r.server(drain, func() { drained = true })
 			r.state("pool", flush.AfterDrain(flush.ShutdownFunc(func(context.Context) error {
-				equal(t, "drained first", drained, true)
+				expect.Equal(t, "drained first", drained, true)
 				closed = true
 				return nil
 			})))
-			equal(t, "outcomes", outcomes(r.run(signalAfter(t, s))), want)
-			equal(t, "closed", closed, drained)
+			expect.Equal(t, "outcomes", outcomes(r.run(signalAfter(t, s))), want)
+			expect.Equal(t, "closed", closed, drained)
 		})
 	}
 }
@@ -181,7 +175,7 @@ func TestADrainThatIsCutEndsAfterTheHooksContext(t *testing.T) {
 			r.server(time.Hour, func() {})
 			r.hook("pool", func(ctx context.Context) error {
 				<-flush.Drained(ctx)
-				equal(t, "the context at Drained", ctx.Err(), context.DeadlineExceeded)
+				expect.Equal(t, "the context at Drained", ctx.Err(), context.DeadlineExceeded)
 				return nil
 			})
 			r.run(signalAfter(t, s))
@@ -194,20 +188,20 @@ func TestFailureDrainsAndDeliversWithoutHooksOrDelay(t *testing.T) {
 		r, sink := newRig(t), &flushtest.Sink[string]{}
 		sink.SetDelay(s)
 		q := newQueue(t, sink)
-		equal(t, "Join", r.Join(window.PartOf(q)), nil)
+		expect.Equal(t, "Join", r.Join(window.PartOf(q)), nil)
 		r.server(3*s, func() { _ = q.Send("late") })
 		r.hook("cleanup", func(context.Context) error { t.Error("the hook ran"); return nil })
 		r.runnable("dies", func(context.Context) error { time.Sleep(s); return errBoom })
 		r.runnable("bystander", func(ctx context.Context) error {
 			<-ctx.Done()
-			equal(t, "cause", context.Cause(ctx), errBoom)
+			expect.Equal(t, "cause", context.Cause(ctx), errBoom)
 			return context.Cause(ctx)
 		})
 		result := r.run(t.Context())
-		equal(t, "error", result.Err.Error(), `runnable "dies": boom`)
-		equal(t, "took", result.Duration, 4*s)
-		equal(t, "outcomes", outcomes(result), "web finished, dies failed, bystander finished, cleanup skipped")
-		equal(t, "delivered", len(sink.Values()), 1)
+		expect.Equal(t, "error", result.Err.Error(), `runnable "dies": boom`)
+		expect.Equal(t, "took", result.Duration, 4*s)
+		expect.Equal(t, "outcomes", outcomes(result), "web finished, dies failed, bystander finished, cleanup skipped")
+		expect.Equal(t, "delivered", len(sink.Values()), 1)
 	})
 }
 
@@ -217,13 +211,13 @@ func TestSignalDuringAFailureStartsTheHooks(t *testing.T) {
 		r.server(5*s, func() {})
 		r.hook("cleanup", func(ctx context.Context) error {
 			deadline, _ := ctx.Deadline()
-			equal(t, "time left", time.Until(deadline), 7*s)
+			expect.Equal(t, "time left", time.Until(deadline), 7*s)
 			return nil
 		})
 		time.AfterFunc(s, func() { r.Fail(errBoom) })
 		result := r.run(signalAfter(t, 3*s))
-		equal(t, "error", result.Err, errBoom)
-		equal(t, "outcomes", outcomes(result), "web finished, cleanup finished")
+		expect.Equal(t, "error", result.Err, errBoom)
+		expect.Equal(t, "outcomes", outcomes(result), "web finished, cleanup finished")
 	})
 }
 
@@ -234,8 +228,8 @@ func TestRunnableThatSeesTheSignalFirstIsNoFailure(t *testing.T) {
 		r.hook("cleanup", func(context.Context) error { return nil })
 		r.runnable("eager", func(context.Context) error { send(); return signal.Err() })
 		result := r.run(signal)
-		equal(t, "error", result.Err, nil)
-		equal(t, "outcomes", outcomes(result), "eager finished, cleanup finished")
+		expect.Equal(t, "error", result.Err, nil)
+		expect.Equal(t, "outcomes", outcomes(result), "eager finished, cleanup finished")
 	})
 }
 
@@ -244,13 +238,13 @@ func TestAbortReturnsAtOnceAndReportsTheQueue(t *testing.T) {
 		r, sink := newRig(t), &flushtest.Sink[string]{}
 		sink.SetDelay(5 * s)
 		q := newQueue(t, sink)
-		equal(t, "Join", errors.Join(r.Join(window.PartOf(q)), q.Send("lost")), nil)
+		expect.Equal(t, "Join", errors.Join(r.Join(window.PartOf(q)), q.Send("lost")), nil)
 		r.runnable("deaf", stuckInHook)
 		time.AfterFunc(s, func() { r.Abort(errBoom) })
 		result := r.run(t.Context())
-		equal(t, "took", result.Duration, 50*ms)
-		equal(t, "error", result.Err.Error(), "boom\n"+`queue "alerts": 1 message(s) abandoned: boom`)
-		equal(t, "logged with the window's logger", len(r.log.Errors("1 message(s) abandoned")), 1)
+		expect.Equal(t, "took", result.Duration, 50*ms)
+		expect.Equal(t, "error", result.Err.Error(), "boom\n"+`queue "alerts": 1 message(s) abandoned: boom`)
+		expect.Equal(t, "logged with the window's logger", len(r.log.Errors("1 message(s) abandoned")), 1)
 		time.Sleep(time.Hour)
 	})
 }
@@ -260,19 +254,19 @@ func TestOpenWindowCanOnlyShrink(t *testing.T) {
 		r, sink := newRig(t), &flushtest.Sink[string]{}
 		sink.SetDelay(time.Hour)
 		q := newQueue(t, sink)
-		r.server(0, func() { equal(t, "the delay ends at", r.age(), s+750*ms) })
+		r.server(0, func() { expect.Equal(t, "the delay ends at", r.age(), s+750*ms) })
 		r.hook("slow", func(ctx context.Context) error {
 			_ = errors.Join(q.Send("lost"), q.OnShutdown(ctx))
 			r.Revise(func(b *window.Budget) { b.Pod = time.Minute })
-			equal(t, "ceiling", r.Limits().Ceiling, 9*s)
+			expect.Equal(t, "ceiling", r.Limits().Ceiling, 9*s)
 			r.Revise(func(b *window.Budget) { b.Deletion = 2 * s })
 			<-ctx.Done()
-			equal(t, "cause", context.Cause(ctx), flush.ErrCeilingExceeded)
+			expect.Equal(t, "cause", context.Cause(ctx), flush.ErrCeilingExceeded)
 			return nil
 		})
 		result := r.run(signalAfter(t, s))
-		equal(t, "took", result.Duration, 1500*ms)
-		equal(t, "abandoned", q.Stats().Abandoned, 1)
-		equal(t, "Join after the signal", r.Join(window.StatePart("late", q)), window.ErrOpened)
+		expect.Equal(t, "took", result.Duration, 1500*ms)
+		expect.Equal(t, "abandoned", q.Stats().Abandoned, 1)
+		expect.Equal(t, "Join after the signal", r.Join(window.StatePart("late", q)), window.ErrOpened)
 	})
 }

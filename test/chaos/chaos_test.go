@@ -12,7 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lastcall-k8s/lastcall/internal/testenv"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/testenv"
 )
 
 var (
@@ -31,7 +32,7 @@ func TestMain(m *testing.M) {
 // onBothStores runs the tests all at once, since they mostly wait.
 func onBothStores(t *testing.T, tests map[string]func(*testing.T, *fleet)) {
 	testenv.Config(t)
-	kubeconfig := must(testenv.User(t, "replica", "system:masters").KubeConfig())
+	kubeconfig := expect.Must(testenv.User(t, "replica", "system:masters").KubeConfig())
 	var wg sync.WaitGroup
 	for name, test := range tests {
 		wg.Go(func() {

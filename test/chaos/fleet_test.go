@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 )
 
 const patience = 90 * time.Second
@@ -67,10 +68,10 @@ func (f *fleet) start(plan plan) *process {
 		grace = "1"
 	}
 	p := &process{plan: plan, cmd: exec.CommandContext(f.t.Context(), os.Args[0]), ended: make(chan struct{})}
-	p.cmd.Env = append(os.Environ(), planVar+"="+string(must(json.Marshal(plan))),
+	p.cmd.Env = append(os.Environ(), planVar+"="+string(expect.Must(json.Marshal(plan))),
 		"LASTCALL_GRACE_PERIOD="+grace, "GORACE=atexit_sleep_ms=0 halt_on_error=1")
 	p.cmd.Stderr = &p.stderr
-	lines := json.NewDecoder(must(p.cmd.StdoutPipe()))
+	lines := json.NewDecoder(expect.Must(p.cmd.StdoutPipe()))
 	check(p.cmd.Start())
 	f.processes = append(f.processes, p)
 	go func() {
@@ -139,7 +140,7 @@ func (f *fleet) stop(p *process, signal syscall.Signal) {
 // whose keys are ORDER-NONCE-EXPIRY.
 func (f *fleet) expireClaims(dead *process) {
 	ctx := f.t.Context()
-	for _, key := range must(f.store.List(ctx, queueName)) {
+	for _, key := range expect.Must(f.store.List(ctx, queueName)) {
 		parts := strings.Split(key, "-")
 		if len(parts) != 3 || !slices.ContainsFunc(dead.all("key"), func(e event) bool { return e.Key == key }) {
 			continue
@@ -170,7 +171,7 @@ func (f *fleet) drain(replicas int) {
 	empty := func() bool {
 		time.Sleep(50 * time.Millisecond)
 		// A folder's listing can miss a blob that moves while it is read.
-		return len(must(f.store.List(f.t.Context(), queueName)))+len(must(f.store.List(f.t.Context(), queueName))) == 0
+		return len(expect.Must(f.store.List(f.t.Context(), queueName)))+len(expect.Must(f.store.List(f.t.Context(), queueName))) == 0
 	}
 	if !running[0].await(patience, empty) {
 		f.t.Error("the store does not empty")

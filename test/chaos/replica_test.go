@@ -24,6 +24,7 @@ import (
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/dirstore"
 	"github.com/lastcall-k8s/lastcall/flush/secretstore"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 )
 
 const (
@@ -79,7 +80,7 @@ func runReplica(encodedPlan string) {
 	r.store = r.Store.open(func(next http.RoundTripper) http.RoundTripper { return flakyProxy{r, next} })
 
 	log := funcr.New(func(_, line string) { fmt.Fprintln(os.Stderr, line) }, funcr.Options{})
-	q := must(flush.NewQueue(queueName, r, flush.QueueOptions{Store: r, Capacity: 40, Logger: log}))
+	q := expect.Must(flush.NewQueue(queueName, r, flush.QueueOptions{Store: r, Capacity: 40, Logger: log}))
 	for i := range r.Send {
 		value, before := fmt.Sprintf("%s/%d", r.Name, i), time.Now()
 		if q.Send(value) == nil {
@@ -104,11 +105,11 @@ func runReplica(encodedPlan string) {
 
 func (l location) open(wrap func(http.RoundTripper) http.RoundTripper) flush.Store {
 	if l.Dir != "" {
-		return must(dirstore.New(l.Dir))
+		return expect.Must(dirstore.New(l.Dir))
 	}
-	cfg := must(clientcmd.RESTConfigFromKubeConfig(l.Kubeconfig))
+	cfg := expect.Must(clientcmd.RESTConfigFromKubeConfig(l.Kubeconfig))
 	cfg.Wrap(wrap)
-	return must(secretstore.New(cfg, secretstore.Options{Namespace: l.Namespace}))
+	return expect.Must(secretstore.New(cfg, secretstore.Options{Namespace: l.Namespace}))
 }
 
 func (r *replica) report(e event) {
@@ -238,9 +239,4 @@ func check(err error) {
 	if err != nil {
 		panic(err)
 	}
-}
-
-func must[T any](v T, err error) T {
-	check(err)
-	return v
 }

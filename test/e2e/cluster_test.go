@@ -19,7 +19,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/lastcall-k8s/lastcall/internal/traffic"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/traffic"
 )
 
 // The Makefile builds these.
@@ -72,13 +73,6 @@ func connect() error {
 	return errors.Join(os.Setenv("KUBECONFIG", path), os.Chdir(filepath.Dir(strings.TrimSpace(string(gomod)))))
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // run runs a command in the module's root. It also works in a cleanup.
 func run(t *testing.T, name string, args ...string) string {
 	t.Helper()
@@ -112,15 +106,15 @@ func newNamespace(t *testing.T) (string, *traffic.Source) {
 	t.Helper()
 	ns, err := kube.CoreV1().Namespaces().Create(t.Context(),
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "lastcall-e2e-"}}, metav1.CreateOptions{})
-	must(t, err)
+	expect.NoError(t, err)
 	t.Cleanup(func() {
-		must(t, kube.CoreV1().Namespaces().Delete(context.Background(), ns.Name, metav1.DeleteOptions{}))
+		expect.NoError(t, kube.CoreV1().Namespaces().Delete(context.Background(), ns.Name, metav1.DeleteOptions{}))
 	})
 	eventually(t, "the default service account", func() error {
 		_, err := kube.CoreV1().ServiceAccounts(ns.Name).Get(t.Context(), "default", metav1.GetOptions{})
 		return err
 	})
 	source, err := traffic.New(config, ns.Name)
-	must(t, err)
+	expect.NoError(t, err)
 	return ns.Name, source
 }

@@ -13,8 +13,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/lastcall-k8s/lastcall/internal/incident"
-	"github.com/lastcall-k8s/lastcall/internal/traffic"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/traffic"
+	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 )
 
 const (
@@ -148,7 +149,7 @@ func newReceiver(t *testing.T, namespace string) *receiver {
 		ObjectMeta: metav1.ObjectMeta{Name: "receiver"},
 		Spec:       corev1.ServiceSpec{Selector: map[string]string{"app": "receiver"}, Ports: []corev1.ServicePort{{Port: fixturePort}}},
 	}, metav1.CreateOptions{})
-	must(t, err)
+	expect.NoError(t, err)
 	// By address, because hack/cluster has no DNS.
 	url := "http://" + net.JoinHostPort(service.Spec.ClusterIP, strconv.Itoa(fixturePort)) + "/events"
 	return &receiver{record(t, namespace), namespace, url}

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
 
@@ -183,7 +184,7 @@ func startPod(t *testing.T, pod *corev1.Pod) {
 	t.Helper()
 	pods := kube.CoreV1().Pods(pod.Namespace)
 	_, err := pods.Create(t.Context(), pod, metav1.CreateOptions{})
-	must(t, err)
+	expect.NoError(t, err)
 	eventually(t, "pod "+pod.Name, func() error {
 		now, err := pods.Get(t.Context(), pod.Name, metav1.GetOptions{})
 		if err == nil && !ready(now) {

@@ -8,7 +8,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/lastcall-k8s/lastcall/internal/traffic"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/traffic"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
 
@@ -61,7 +62,7 @@ func testRestarts(t *testing.T, receiverDown bool) {
 	defer stopKills()
 	admissions := restartUnderLoad(t, op, source)
 	kills := stopKills()
-	must(t, errors.Join(kills.Failures...))
+	expect.NoError(t, errors.Join(kills.Failures...))
 
 	for _, err := range admissions.Failures[:min(len(admissions.Failures), 20)] {
 		t.Errorf("an admission failed at %v", err)
@@ -118,7 +119,7 @@ func awaitEveryReport(t *testing.T, op *operator, source *traffic.Source, to *re
 	// The watch is in order: once this kill is in the log, every earlier one is too.
 	const marker = "marker"
 	op.awaitLeader(t)
-	must(t, source.Kill(t.Context(), marker))
+	expect.NoError(t, source.Kill(t.Context(), marker))
 	eventually(t, "every accepted message", func() error {
 		reported, received := op.reported(to.namespace), to.received()
 		if reported[marker] == 0 {

@@ -12,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/lastcall-k8s/lastcall/internal/incident"
+	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
 

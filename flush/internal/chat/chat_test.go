@@ -15,7 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/flush/internal/sinktest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/sinktest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

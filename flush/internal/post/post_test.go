@@ -16,7 +16,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/lastcall-k8s/lastcall/flush/internal/sinktest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/sinktest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

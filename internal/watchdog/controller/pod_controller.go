@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/lastcall-k8s/lastcall/internal/incident"
+	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 )
 
 // +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch

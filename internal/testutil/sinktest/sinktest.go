@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/internal/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
 )
 
 // Mark is how a sink marks an error, such as [flush.Permanent].

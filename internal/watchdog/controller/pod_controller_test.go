@@ -14,7 +14,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
-	"github.com/lastcall-k8s/lastcall/internal/incident"
+	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 )
 
 var epoch = time.Date(2027, 1, 6, 8, 0, 0, 0, time.UTC)

@@ -14,17 +14,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/lastcall-k8s/lastcall/internal/testenv"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/testenv"
 )
 
 func TestMain(m *testing.M) { os.Exit(testenv.Run(m)) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // converge lets the replicas race, then checks that they serve one certificate,
 // which the API server will trust in 50 years.
@@ -43,17 +37,17 @@ func converge(t *testing.T, c client.Client, config *admissionv1.ValidatingWebho
 		})
 	}
 	wg.Wait()
-	must(t, c.Get(t.Context(), client.ObjectKeyFromObject(config), config))
+	expect.NoError(t, c.Get(t.Context(), client.ObjectKeyFromObject(config), config))
 	target := config.Webhooks[0].ClientConfig
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(target.CABundle)
 	var leaf *x509.Certificate
 	for _, k := range replicas {
 		cert, err := served(k)
-		must(t, err)
+		expect.NoError(t, err)
 		leaf = cert.Leaf
 		_, err = leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: target.Service.Name + ".system.svc", CurrentTime: time.Now().AddDate(50, 0, 0)})
-		must(t, err)
+		expect.NoError(t, err)
 	}
 	return leaf
 }
@@ -66,7 +60,7 @@ func served(k *Keeper) (*tls.Certificate, error) {
 
 func TestReplicasShareOneTrustedCertificate(t *testing.T) {
 	c, err := client.New(testenv.Config(t), client.Options{})
-	must(t, err)
+	expect.NoError(t, err)
 	name := testenv.Namespace(t)
 	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: name, Name: "cert"}}
 	config := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: name}, Webhooks: []admissionv1.ValidatingWebhook{{
@@ -85,23 +79,23 @@ func TestReplicasShareOneTrustedCertificate(t *testing.T) {
 		t.Error("ready without a certificate")
 	}
 
-	must(t, c.Create(t.Context(), secret))
-	must(t, c.Create(t.Context(), config))
+	expect.NoError(t, c.Create(t.Context(), secret))
+	expect.NoError(t, c.Create(t.Context(), config))
 	first := converge(t, c, config, replicas)
 
 	config.Webhooks[0].ClientConfig.CABundle = nil
-	must(t, c.Update(t.Context(), config))
+	expect.NoError(t, c.Update(t.Context(), config))
 	if !converge(t, c, config, replicas).Equal(first) {
 		t.Error("a lost caBundle changed the certificate")
 	}
 
 	config.Webhooks[0].ClientConfig.Service.Name = "renamed"
-	must(t, c.Update(t.Context(), config))
+	expect.NoError(t, c.Update(t.Context(), config))
 	renamed := converge(t, c, config, replicas[:1])
 
-	must(t, c.Get(t.Context(), client.ObjectKeyFromObject(secret), secret))
+	expect.NoError(t, c.Get(t.Context(), client.ObjectKeyFromObject(secret), secret))
 	secret.Data[corev1.TLSPrivateKeyKey] = []byte("damaged")
-	must(t, c.Update(t.Context(), secret))
+	expect.NoError(t, c.Update(t.Context(), secret))
 	if converge(t, c, config, replicas).Equal(renamed) {
 		t.Error("a damaged Secret was not replaced")
 	}

@@ -16,7 +16,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/kubeevents"
-	"github.com/lastcall-k8s/lastcall/internal/incident"
+	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 )
 
 // +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch

@@ -18,8 +18,8 @@ import (
 	"github.com/lastcall-k8s/lastcall/flush/secretstore"
 	"github.com/lastcall-k8s/lastcall/flush/slack"
 	"github.com/lastcall-k8s/lastcall/flush/telegram"
-	"github.com/lastcall-k8s/lastcall/internal/incident"
 	"github.com/lastcall-k8s/lastcall/internal/setting"
+	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 )
 
 // Options says where reports go. Call BindFlags before use.
