@@ -24,6 +24,8 @@ type Budget struct {
 	Option, Variable, Pod time.Duration // the grace period, by source
 	Deletion              time.Duration // what the Pod's deletion left, at the signal
 	Timeout               time.Duration // lowers the ceiling
+	// MayBeShorter says that the kubelet may grant as little as 2 s.
+	MayBeShorter bool
 
 	DrainDelay *time.Duration
 	PreStop    time.Duration // already spent in a preStop sleep

@@ -37,7 +37,9 @@ type Plan struct {
 	ParkAt    time.Time // when one with a store starts to park
 	ParkBy    time.Time // and when it gives up
 	Cause     error     // of giving up
-	Log       logr.Logger
+	// SaveAtOnce says that SIGKILL may come long before these times.
+	SaveAtOnce bool
+	Log        logr.Logger
 }
 
 // PlanUntil shares out the time from start to end.
@@ -56,6 +58,7 @@ func (p Plan) Within(other Plan) Plan {
 	if other.DeliverBy.Before(p.DeliverBy) {
 		p.DeliverBy, p.Cause = other.DeliverBy, other.Cause
 	}
+	p.SaveAtOnce = p.SaveAtOnce || other.SaveAtOnce
 	if other.ParkAt.Before(p.ParkAt) {
 		p.ParkAt = other.ParkAt
 	}
@@ -70,7 +73,7 @@ func (w *Window) plan() Plan {
 	if !w.abortAt.IsZero() {
 		plan = plan.Within(PlanToLeave(w.abortAt, context.Cause(w.live)))
 	}
-	plan.Log = w.log
+	plan.Log, plan.SaveAtOnce = w.log, w.budget.MayBeShorter
 	return plan
 }
 
