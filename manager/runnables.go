@@ -131,7 +131,7 @@ func (m *Manager) place(r crmanager.Runnable, task window.Task, ownServer bool) 
 func (m *Manager) addForeignServer(task window.Task) bool {
 	w, start := m.window, task.Run
 	ctx, cancel := context.WithCancelCause(w.Live())
-	task.Kind, task.OnReturn = window.Server, func() { cancel(nil) }
+	task.Kind, task.OnReturn = window.KindServer, func() { cancel(nil) }
 	task.Run = func(ctx context.Context) error {
 		go func() {
 			select {

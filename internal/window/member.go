@@ -89,7 +89,7 @@ func (w *Window) Join(p *Part) error {
 // Task returns the task that runs start, the Start method of the part's owner.
 func (p *Part) Task(start func(context.Context) error) Task {
 	if p.Server != nil {
-		return Task{Kind: Server, Name: p.Name, Run: start}
+		return Task{Kind: KindServer, Name: p.Name, Run: start}
 	}
 	return Task{Kind: Runnable, Name: p.Name, Run: start, Unlisted: true}
 }

@@ -152,7 +152,7 @@ func (w *Window) advance() {
 		left int
 		done event
 	}{
-		{w.running[Server], w.serversDrained},
+		{w.running[KindServer], w.serversDrained},
 		{w.running[Runnable] + w.running[Controller], w.drained},
 		{w.running[Hook], w.quiet},
 		{w.running[Lease] + w.running[Cache], w.idle},

@@ -15,7 +15,7 @@ type Kind string
 // The kinds of participant.
 const (
 	Hook       Kind = "hook"
-	Server     Kind = "server"
+	KindServer Kind = "server"
 	Controller Kind = "controller"
 	Runnable   Kind = "runnable"
 	Lease      Kind = "lease"
