@@ -10,7 +10,7 @@ rules:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [lastcall-watchdog]
-  verbs: [get, update]
+  verbs: [get, update, watch]
 - apiGroups: [""]
   resources: [events]
   verbs: [create, patch]
