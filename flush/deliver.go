@@ -4,12 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"runtime/pprof"
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
+	"github.com/cenkalti/backoff/v4"
 
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
@@ -25,12 +24,7 @@ const (
 	maxCrashes = 5
 )
 
-var (
-	usualBackoff   = wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.5, Cap: 20 * time.Second, Steps: math.MaxInt}
-	hurriedBackoff = wait.Backoff{Duration: 50 * time.Millisecond, Factor: 2, Jitter: 0.5, Cap: 400 * time.Millisecond, Steps: math.MaxInt}
-
-	errNoProgress = errors.New("the sink took no message and gave no error")
-)
+var errNoProgress = errors.New("the sink took no message and gave no error")
 
 // delivery is the part of a queue's state that its workers share.
 type delivery[T any] struct {
@@ -45,7 +39,7 @@ type lane[T any] struct {
 	entries []entry[T]
 	cancel  context.CancelCauseFunc // of the call in flight, or nil
 
-	backoff      wait.Backoff
+	backoff      backoff.BackOff
 	retryAt      time.Time
 	failingSince time.Time
 	suspects     int // messages to offer one at a time, since a batch broke the sink
@@ -64,9 +58,9 @@ func (q *Queue[T]) addLane() {
 }
 
 func (q *Queue[T]) resetBackoff(l *lane[T]) {
-	l.backoff, l.retryAt = usualBackoff, never
+	l.backoff, l.retryAt = newBackoff(100*time.Millisecond, 20*time.Second), never
 	if q.hurried {
-		l.backoff = hurriedBackoff
+		l.backoff = newBackoff(50*time.Millisecond, 400*time.Millisecond)
 	}
 }
 
@@ -181,9 +175,9 @@ func (q *Queue[T]) handleFailure(l *lane[T], err error, crashed bool, rest []Ite
 
 	switch {
 	case v.badDestination:
-		l.retryAt = now.Add(wait.Jitter(badDestinationWait, 0.2))
+		l.retryAt = now.Add(jittered(badDestinationWait))
 	case v.wait <= 0:
-		l.retryAt = now.Add(l.backoff.Step())
+		l.retryAt = now.Add(l.backoff.NextBackOff())
 	}
 	if l.failingSince.IsZero() {
 		l.failingSince = now

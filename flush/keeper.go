@@ -7,13 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 const (
-	pollInterval = 4 * time.Second // and up to a quarter more
+	pollInterval = 4 * time.Second // and up to a fifth more
 	maxClaims    = 8               // bounds memory, and the cost of renewing
 
 	storeRetry        = time.Second
@@ -44,6 +42,9 @@ func (q *Queue[T]) startKeeper() {
 	q.pollCtx, q.endPoll = context.WithCancel(q.keeperCtx)
 	q.unreadable = map[string]bool{}
 	go q.keep()
+	if q.opts.SyncAfter > 0 {
+		go q.syncRegularly()
+	}
 }
 
 func (q *Queue[T]) keep() {
@@ -103,7 +104,7 @@ func (q *Queue[T]) nextStep() (step func() error, at time.Time) {
 }
 
 func (q *Queue[T]) poll() error {
-	q.pollAt = time.Now().Add(wait.Jitter(pollInterval, 0.25))
+	q.pollAt = time.Now().Add(jittered(pollInterval))
 	keys, err := read(q, func(ctx context.Context) ([]string, error) { return q.opts.Store.List(ctx, q.name) })
 	if err != nil {
 		q.logStoreError(err)

@@ -6,8 +6,6 @@ import (
 
 	"github.com/go-logr/logr"
 	"golang.org/x/time/rate"
-
-	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 // queueLogs is a queue's logger, with a rate limit for each line that can repeat.
@@ -18,7 +16,10 @@ type queueLogs struct {
 }
 
 func (l *queueLogs) init(name string, log logr.Logger) {
-	l.use(name, window.Logger(log))
+	if log.GetSink() == nil {
+		log = defaultLogger()
+	}
+	l.use(name, log)
 	for _, limit := range []*rate.Sometimes{&l.full, &l.closed, &l.rejected, &l.retrying, &l.failing} {
 		limit.Interval = 10 * time.Second
 	}

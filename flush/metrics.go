@@ -5,12 +5,14 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
-func init() { metrics.Registry.MustRegister(collector{}) }
+// Collector returns the metrics of all queues in the process, for a Prometheus
+// registry of your own. They are on controller-runtime's registry already,
+// unless the program is built with the tag nokube.
+func Collector() prometheus.Collector { return collector{} }
 
 var (
 	depthDesc = prometheus.NewDesc("lastcall_queue_depth",

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cenkalti/backoff/v4"
 	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
@@ -16,9 +16,6 @@ const (
 	blobBytes       = 512 << 10 // a blob is filled to this, unless one message is larger
 	parallelPuts    = 4
 )
-
-// putBackoff spreads its tries over most of the second that parking has.
-var putBackoff = wait.Backoff{Duration: 20 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: 6}
 
 // park writes entries to the store, and abandons what that does not confirm by
 // the deadline. The caller holds the lock.
@@ -85,13 +82,13 @@ func (q *Queue[T]) writeBlobs(ctx context.Context, entries []entry[T], items []I
 // put tries a few times, since the messages have no other chance.
 func (q *Queue[T]) put(ctx context.Context, key string, blob []byte) error {
 	var refusal error
-	err := wait.ExponentialBackoffWithContext(ctx, putBackoff, func(ctx context.Context) (bool, error) {
+	err := backoff.Retry(func() error {
 		err := callStore(ctx, func() error { return q.opts.Store.Put(ctx, q.name, key, blob) })
 		if cutOff := err != nil && ctx.Err() != nil; !cutOff || refusal == nil { // the deadline must not hide the cause
 			refusal = err
 		}
-		return err == nil, nil
-	})
+		return err
+	}, backoff.WithContext(backoff.WithMaxRetries(newBackoff(20*time.Millisecond, time.Second), 5), ctx))
 	return cmp.Or(refusal, err)
 }
 

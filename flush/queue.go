@@ -33,6 +33,9 @@ type QueueOptions struct {
 	// queue of the same name. The message type must then survive a round trip
 	// through JSON. With nil, what cannot be delivered is abandoned.
 	Store Store
+	// SyncAfter saves a message in the background once it has been pending this
+	// long. It needs a Store. Unset, that happens only after the signal.
+	SyncAfter time.Duration
 	// Logger defaults to controller-runtime's, and during shutdown to that of
 	// the manager or server.
 	Logger logr.Logger
@@ -114,6 +117,8 @@ func validate[T any](name string, sink Sink[T], opts QueueOptions) error {
 	check(opts.MaxBytes < 0, "MaxBytes is negative")
 	check(opts.Workers < 0, "Workers is negative")
 	check(opts.AttemptTimeout < 0, "AttemptTimeout is negative")
+	check(opts.SyncAfter < 0, "SyncAfter is negative")
+	check(opts.SyncAfter > 0 && opts.Store == nil, "SyncAfter needs a Store")
 	if opts.Store != nil || opts.MaxBytes > 0 {
 		errs = append(errs, survivesJSON(reflect.TypeFor[T]()))
 	}
