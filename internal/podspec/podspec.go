@@ -3,13 +3,9 @@ package podspec
 
 import (
 	"math"
-	"path"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-
-	"github.com/lastcall-k8s/lastcall/internal/setting"
 )
 
 // KubeletFloor is the least time that the kubelet leaves between SIGTERM and
@@ -29,28 +25,26 @@ func GracePeriod(spec *corev1.PodSpec) time.Duration {
 	return Seconds(*spec.TerminationGracePeriodSeconds)
 }
 
-// PreStopSleep returns how long a container's preStop hook is known to sleep:
-// a sleep action, or a command that is just "sleep N", bare or in "sh -c".
+// PreStopSleep returns how long a container's preStop hook would sleep if all
+// its commands succeeded. It counts a sleep action, a sleep command, and the
+// sleep commands that a shell script runs whatever happens. It does not count a
+// sleep in a loop or a condition, one whose length is a variable, or any in a
+// script longer than [MaxScript].
 func PreStopSleep(c *corev1.Container) time.Duration {
-	if c.Lifecycle == nil || c.Lifecycle.PreStop == nil {
+	switch hook := preStop(c); {
+	case hook == nil:
 		return 0
-	}
-	switch hook := c.Lifecycle.PreStop; {
 	case hook.Sleep != nil:
 		return Seconds(hook.Sleep.Seconds)
 	case hook.Exec != nil:
-		return commandSleep(hook.Exec.Command)
+		return execSleep(hook.Exec.Command)
 	}
 	return 0
 }
 
-func commandSleep(argv []string) time.Duration {
-	if len(argv) == 3 && strings.HasSuffix(argv[0], "sh") && argv[1] == "-c" {
-		argv = strings.Fields(argv[2])
+func preStop(c *corev1.Container) *corev1.LifecycleHandler {
+	if c.Lifecycle == nil {
+		return nil
 	}
-	if len(argv) != 2 || path.Base(argv[0]) != "sleep" {
-		return 0
-	}
-	d, _ := setting.Duration(argv[1]) // zero for what only a shell could read
-	return d
+	return c.Lifecycle.PreStop
 }

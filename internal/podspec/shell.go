@@ -1,0 +1,178 @@
+package podspec
+
+import (
+	"math"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"mvdan.cc/sh/v3/syntax"
+)
+
+// MaxScript is the length in bytes of the longest shell script that is read.
+const MaxScript = 16 << 10
+
+// forever stands for "sleep infinity". Sums stop here, so they cannot overflow.
+const forever = math.MaxInt32 * time.Second
+
+var (
+	shells = []string{"sh", "ash", "bash", "dash", "ksh", "zsh"}
+	// launchers run the command that their arguments name.
+	launchers = []string{"busybox", "env", "exec"}
+	// sleepUnits are the suffixes that the sleep command accepts, in seconds.
+	sleepUnits = map[string]float64{"": 1, "s": 1, "m": 60, "h": 60 * 60, "d": 24 * 60 * 60}
+)
+
+// execSleep returns how long the command of an exec hook sleeps.
+func execSleep(argv []string) time.Duration {
+	script, isShell := shellScript(argv)
+	if !isShell {
+		return commandSleep(argv)
+	}
+	if len(script) > MaxScript {
+		return 0
+	}
+	file, err := syntax.NewParser().Parse(strings.NewReader(script), "")
+	if err != nil {
+		return 0
+	}
+	return subshellSleep(file.Stmts...)
+}
+
+// program returns the name and the arguments of the program that argv runs.
+func program(argv []string) (name string, args []string) {
+	for i, word := range argv {
+		if name := path.Base(word); !slices.Contains(launchers, name) {
+			return name, argv[i+1:]
+		}
+	}
+	return "", nil
+}
+
+// shellScript returns the script of a command such as "sh -c SCRIPT" or
+// "bash -euo pipefail -c SCRIPT".
+func shellScript(argv []string) (script string, ok bool) {
+	name, args := program(argv)
+	if !slices.Contains(shells, name) {
+		return "", false
+	}
+	for i := 0; i < len(args); i++ {
+		switch arg := args[i]; {
+		case strings.HasPrefix(arg, "--"):
+		case strings.HasPrefix(arg, "-"):
+			ok = ok || strings.Contains(arg, "c")
+			i += strings.Count(arg, "o") // The next argument is the value of -o.
+		default:
+			return arg, ok
+		}
+	}
+	return "", false
+}
+
+// commandSleep returns the sum of a sleep command's arguments, and 0 for any
+// other command.
+func commandSleep(argv []string) time.Duration {
+	name, args := program(argv)
+	if name != "sleep" {
+		return 0
+	}
+	var seconds float64
+	for _, arg := range args {
+		number := strings.TrimRight(arg, "smhd")
+		unit, isUnit := sleepUnits[arg[len(number):]]
+		n, err := strconv.ParseFloat(number, 64)
+		if err != nil || !isUnit || n < 0 || math.IsNaN(n) {
+			return 0
+		}
+		seconds += n * unit
+	}
+	return time.Duration(min(seconds, forever.Seconds()) * float64(time.Second))
+}
+
+// shell follows a script in which every command succeeds and only sleep takes time.
+type shell struct {
+	now     time.Duration
+	jobsEnd time.Duration // when the last background job ends
+	exited  bool
+}
+
+func subshellSleep(stmts ...*syntax.Stmt) time.Duration {
+	var sh shell
+	sh.run(stmts...)
+	return sh.now
+}
+
+func (sh *shell) sleep(d time.Duration) { sh.now = min(sh.now+d, forever) }
+
+func (sh *shell) run(stmts ...*syntax.Stmt) {
+	for _, stmt := range stmts {
+		switch {
+		case sh.exited:
+			return
+		case stmt.Background:
+			sh.jobsEnd = max(sh.jobsEnd, sh.now+subshellSleep(&syntax.Stmt{Cmd: stmt.Cmd}))
+		default:
+			sh.runCommand(stmt.Cmd)
+		}
+	}
+}
+
+func (sh *shell) runCommand(cmd syntax.Command) {
+	switch cmd := cmd.(type) {
+	case *syntax.CallExpr:
+		sh.call(cmd.Args)
+	case *syntax.Block:
+		sh.run(cmd.Stmts...)
+	case *syntax.Subshell:
+		sh.sleep(subshellSleep(cmd.Stmts...))
+	case *syntax.BinaryCmd:
+		switch cmd.Op {
+		case syntax.AndStmt:
+			sh.run(cmd.X, cmd.Y)
+		case syntax.OrStmt:
+			sh.run(cmd.X)
+		case syntax.Pipe, syntax.PipeAll:
+			sh.sleep(max(subshellSleep(cmd.X), subshellSleep(cmd.Y)))
+		}
+	}
+}
+
+func (sh *shell) call(words []*syntax.Word) {
+	if len(words) == 0 {
+		return
+	}
+	argv := make([]string, len(words))
+	for i, word := range words {
+		argv[i] = literal(word.Parts)
+	}
+	sh.sleep(commandSleep(argv))
+	switch argv[0] {
+	case "wait":
+		sh.now = min(max(sh.now, sh.jobsEnd), forever)
+	case "exit":
+		sh.exited = true
+	case "exec":
+		sh.exited = len(argv) > 1 // With no command, exec only redirects.
+	}
+}
+
+// literal returns a word without its quotes. A part that only a running shell
+// could expand becomes "$", which is neither a number nor a known command.
+func literal(parts []syntax.WordPart) string {
+	var text strings.Builder
+	for _, part := range parts {
+		switch part := part.(type) {
+		case *syntax.Lit:
+			text.WriteString(part.Value)
+		case *syntax.SglQuoted:
+			text.WriteString(part.Value)
+		case *syntax.DblQuoted:
+			text.WriteString(literal(part.Parts))
+		default:
+			text.WriteString("$")
+		}
+	}
+	return text.String()
+}
