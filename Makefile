@@ -1,6 +1,6 @@
 # Everything that these targets download or build goes to bin/.
 # Go is run in two ways only, because each further set of flags compiles Kubernetes again:
-# with the race detector for tests, and without cgo for everything else.
+# with the race detector for `make test`, and without cgo for everything else.
 
 IMG ?= controller:latest
 CONTAINER_TOOL ?= docker
@@ -10,8 +10,13 @@ KUBERNETES_VERSION := 1.34.3
 GOLANGCI_LINT_VERSION := 2.12.2
 KUSTOMIZE_VERSION := 5.8.1
 
+# The commit of the last release. There are no tags yet.
+LAST_RELEASE := 93eaa55
+
 BIN := $(CURDIR)/bin
 GO := CGO_ENABLED=0 go
+# go.mod names the oldest supported controller-runtime. This prefix runs a command with the newest.
+NEWEST := hack/with-version.sh newest
 # The race detector needs a C compiler.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 MODULES := . $(patsubst %/go.mod,%,$(wildcard hack/*/go.mod))
@@ -82,6 +87,26 @@ test: $(ASSETS) ## Run the unit and envtest tests of every module. TESTFLAGS add
 		(cd $$module && $(WITH_ASSETS) go test $(RACE) -timeout 20m $(TESTFLAGS) ./...) || status=1; \
 	done; exit $$status
 
+# The packages whose behaviour depends on controller-runtime's or client-go's.
+VERSION_TESTS := ./manager ./webhookserver ./serve ./flush/kubeevents ./test/dropin
+TEST_VERSION := $(WITH_ASSETS) CGO_ENABLED=0 sh -c \
+	'go list -m sigs.k8s.io/controller-runtime && go build ./... && go test -vet=off -timeout 20m "$$@"' test $(TESTFLAGS)
+
+.PHONY: test-versions
+test-versions: $(ASSETS) ## Test on each supported controller-runtime, and check that adding lastcall upgrades nothing.
+	hack/check-upgrades.sh v0.23.0 v0.23.3 v0.24.0 v0.24.1 v0.25.0 $$($(NEWEST) go list -m -f '{{.Version}}' sigs.k8s.io/controller-runtime)
+	$(TEST_VERSION) $(VERSION_TESTS)
+	hack/with-version.sh v0.24.1 env $(TEST_VERSION) $(VERSION_TESTS)
+	$(NEWEST) env $(TEST_VERSION) $(VERSION_TESTS) ./cmd/manager
+
+# The packages that a plain service can use without linking Kubernetes.
+NOKUBE := ./serve ./flush ./flush/dirstore ./flush/httpsink ./flush/slack ./flush/telegram
+
+.PHONY: check-nokube
+check-nokube: ## Build and vet the packages for plain services with the tag nokube.
+	$(GO) build -tags nokube $(NOKUBE)
+	$(GO) vet -tags nokube $(NOKUBE)
+
 # hack/cluster needs a kubelet, which conda-forge's package has and setup-envtest's lacks.
 ifeq ($(E2E_KUBECONFIG),)
 test-e2e: $(if $(MICROMAMBA),$(KUBERNETES)/bin/kube-apiserver)
@@ -98,13 +123,18 @@ test-e2e: $(KUSTOMIZE) ## Test the shipped manifests on a real kubelet: a throwa
 	K8S_BIN="$${K8S_BIN:-$(CURDIR)/$(KUBERNETES)/bin}" E2E_ARCHIVES="bin/image.tar bin/fixture.tar" \
 		hack/e2e.sh bin/e2e.test -test.v -test.timeout 30m $(TESTFLAGS)
 
+# Both sides are built with the same dependencies, so that only lastcall's own changes show.
 .PHONY: apidiff
-apidiff: $(APIDIFF) ## Fail if the public API has changed incompatibly since BASE (default: the last tag).
-	APIDIFF="$(CURDIR)/$(APIDIFF)" hack/apidiff.sh $(BASE)
+apidiff: $(APIDIFF) ## Fail if the public API has changed incompatibly since BASE (default: the last release).
+	APIDIFF="$(CURDIR)/$(APIDIFF)" $(NEWEST) hack/apidiff.sh $(or $(BASE),$(LAST_RELEASE))
 
 .PHONY: bench
 bench: $(ASSETS) ## Measure lastcall beside what it replaces. ARGS adds flags.
 	cd hack/bench && $(WITH_ASSETS) $(GO) run . $(ARGS)
+
+.PHONY: soak
+soak: $(KUSTOMIZE) $(if $(MICROMAMBA),$(KUBERNETES)/bin/kube-apiserver) ## Restart a service 100 times under load on a real kubelet, then inject faults. ARGS adds flags.
+	K8S_BIN="$${K8S_BIN:-$(CURDIR)/$(KUBERNETES)/bin}" hack/soak/run.sh $(ARGS)
 
 ##@ Deploy
 
@@ -114,7 +144,7 @@ docker-build: ## Build the image IMG with Docker.
 
 .PHONY: image
 image: ## Build the same image without Docker, as bin/image.tar.
-	GOOS=linux $(GO) build -o bin/linux/manager ./cmd/manager
+	GOOS=linux CGO_ENABLED=0 $(NEWEST) go build -o bin/linux/manager ./cmd/manager
 	$(MKIMAGE) -tag $(IMG) -ca-roots "$(or $(CA_ROOTS),$(error no CA roots found: set CA_ROOTS to a PEM file))" \
 		-o bin/image.tar bin/linux/manager
 

@@ -1,23 +1,25 @@
 #!/usr/bin/env bash
 # Compare the public API of the working tree with a commit's, and fail on an incompatible change.
 #
-#   apidiff.sh [COMMIT]     default: the last tag
+#   apidiff.sh COMMIT
 #
 # Run it from the module's root. APIDIFF names the apidiff binary (default: on PATH).
+# Under with-version.sh, both trees are built with the same dependencies.
 set -euo pipefail
 export CGO_ENABLED=0
 apidiff=${APIDIFF:-apidiff}
 
 die() { echo "apidiff.sh: $*" >&2; exit 2; }
 
-base=${1:-$(git describe --tags --abbrev=0 2>/dev/null)} || die "no tag to compare with: use make apidiff BASE=<commit>"
-git rev-parse --quiet --verify "$base^{commit}" >/dev/null || die "$base is not a commit"
+base=${1:-}
+[[ -n $base ]] || die "no commit to compare with: use make apidiff BASE=<commit>"
+git rev-parse --quiet --verify "$base^{commit}" >/dev/null || die "$base is not a commit here (a shallow clone needs git fetch --unshallow)"
 
 tmp=$(mktemp -d)
 trap 'rm -rf "$tmp"' EXIT
 mkdir "$tmp/base"
 git archive "$base" | tar -x -C "$tmp/base"
-rm -rf "$tmp"/base/{cmd,hack,test} # programs and tests are no API
+rm -rf "$tmp"/base/{cmd,docs,hack,test} # programs and tests are no API
 
 (cd "$tmp/base" && "$apidiff" -m -w "$tmp/old" "$(go list -m)")
 "$apidiff" -m -w "$tmp/new" "$(go list -m)"
@@ -25,7 +27,7 @@ rm -rf "$tmp"/base/{cmd,hack,test} # programs and tests are no API
 # apidiff exits 0 whatever it finds, and names each internal package that it skips.
 compare() {
   "$apidiff" -m "$@" "$tmp/old" "$tmp/new" 2>&1 |
-    sed -E '/^Ignoring internal package/d; \,^- package .*/(cmd|hack|test)(/.*)?: added$,d'
+    sed -E '/^Ignoring internal package/d; \,^- package .*/(cmd|docs|hack|test)(/.*)?: added$,d'
 }
 compare
 incompatible=$(compare -incompatible)

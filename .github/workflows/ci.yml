@@ -20,29 +20,16 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [check-manifests, lint, test, demo, docker-build]
+        target: [check-manifests, lint, check-nokube, test, test-versions, apidiff, demo, docker-build]
     steps:
       - uses: actions/checkout@v5
         with:
+          fetch-depth: 0 # apidiff compares with the last release
           persist-credentials: false
       - uses: actions/setup-go@v6
         with:
           go-version-file: go.mod
       - run: make ${{ matrix.target }}
-
-  apidiff:
-    if: github.event_name == 'pull_request'
-    runs-on: ubuntu-latest
-    timeout-minutes: 20
-    steps:
-      - uses: actions/checkout@v5
-        with:
-          fetch-depth: 0
-          persist-credentials: false
-      - uses: actions/setup-go@v6
-        with:
-          go-version-file: go.mod
-      - run: make apidiff BASE=${{ github.event.pull_request.base.sha }}
 
   # These runners have cgroup v2, which hack/cluster does not support, and come with kind.
   test-e2e:

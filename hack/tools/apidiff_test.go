@@ -65,7 +65,7 @@ func TestAPIDiff(t *testing.T) {
 		"a removed package":   {map[string]string{"b/b.go": ""}, "HEAD", 1, "b: removed"},
 		"broken code":         {map[string]string{"a/a.go": "package a; func F(nothing) {}"}, "HEAD", 1, "nothing"},
 		"no such commit":      {nil, "v9", 2, "v9 is not a commit"},
-		"no commit or tag":    {nil, "", 2, "BASE="},
+		"no commit given":     {nil, "", 2, "BASE="},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
