@@ -18,7 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/flush/internal/apiconfig"
+	"github.com/lastcall-k8s/lastcall/internal/apiconfig"
 )
 
 const maxAnswerBytes = 1 << 20

@@ -24,7 +24,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/flush/internal/apiconfig"
+	"github.com/lastcall-k8s/lastcall/internal/apiconfig"
 	"github.com/lastcall-k8s/lastcall/internal/blobname"
 )
 
