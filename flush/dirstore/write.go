@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"syscall"
 	"time"
 )
 
@@ -70,15 +71,21 @@ func makeDir(dir string) error {
 	return syncDir(parent)
 }
 
+// syncDir makes the names in dir durable, where that is possible. Windows and some
+// file systems, such as shared folders of virtual machines, cannot sync a folder.
 func syncDir(dir string) error {
-	if runtime.GOOS == "windows" { // which cannot sync a folder
+	if runtime.GOOS == "windows" {
 		return nil
 	}
 	f, err := os.Open(dir)
 	if err != nil {
 		return err
 	}
-	return cmp.Or(f.Sync(), f.Close())
+	defer f.Close()
+	if err := f.Sync(); !errors.Is(err, syscall.EINVAL) && !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return nil
 }
 
 // removeStale removes the temporary files among entries whose writers have died.
