@@ -13,7 +13,7 @@ import (
 // chooseNamespace never settles for "default": that would put messages where
 // nobody meant them to be.
 func chooseNamespace(option string) (string, error) {
-	name := cmp.Or(strings.TrimSpace(option), setting.Env("POD_NAMESPACE"))
+	name := cmp.Or(setting.Unquote(option), setting.Unquote(setting.Env("POD_NAMESPACE")))
 	if name == "" {
 		var err error
 		if name, err = setting.ServiceAccountNamespace(); err != nil {

@@ -54,7 +54,7 @@ type Store struct {
 var _ flush.Store = (*Store)(nil)
 
 // New returns a store, without contacting the API server. It does not use cfg's
-// rate limit, which could spend the one second that parking has.
+// rate limit, which would slow down Sync and could use up a short shutdown.
 func New(cfg *rest.Config, opts Options) (*Store, error) {
 	if cfg == nil {
 		return nil, errors.New("secretstore: the rest.Config is nil")
