@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -23,6 +24,8 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/internal/post"
+	"github.com/lastcall-k8s/lastcall/flush/internal/recent"
+	"github.com/lastcall-k8s/lastcall/internal/setting"
 )
 
 // The source holds no host name, because a parked message has to keep its
@@ -32,7 +35,12 @@ const (
 	defaultType   = "io.github.lastcall-k8s.message"
 )
 
-// Options are the settings of a [Sink]. Whitespace around a value is ignored.
+// maxDeferrals is how often a receiver may put off one message before that counts
+// as a refusal. With the queue's backoff it takes about a minute.
+const maxDeferrals = 9
+
+// Options are the settings of a [Sink]. Whitespace around a value is ignored, and
+// so are quotes around the URL and around an Authorization header.
 type Options struct {
 	// URL receives the events. No error contains more of it than the host.
 	URL string
@@ -52,6 +60,7 @@ type Options struct {
 type Sink[T any] struct {
 	endpoint          *post.Endpoint
 	source, eventType string
+	deferrals         recent.Map[string, int] // by message ID
 }
 
 // New checks opts and returns a sink. It makes no call.
@@ -87,6 +96,9 @@ func cleanHeader(given http.Header) (http.Header, error) {
 			if value = strings.TrimSpace(value); !httpguts.ValidHeaderFieldValue(value) {
 				return nil, fmt.Errorf("the value of Header %s has a control character", name)
 			}
+			if strings.EqualFold(name, "Authorization") { // other headers may need their quotes
+				value = setting.Unquote(value)
+			}
 			header.Add(name, value)
 		}
 	}
@@ -120,22 +132,40 @@ func (s *Sink[T]) Deliver(ctx context.Context, batch []flush.Item[T]) (int, erro
 	if err != nil {
 		return 0, err
 	}
-	if answer.Status/100 == 2 {
+	if answer.Successful() {
+		s.deferrals.Delete(item.ID)
 		return 1, nil
 	}
-	return 0, classify(answer, s.endpoint.Refusal(answer.Status, string(answer.Body)))
+	return 0, s.classify(item.ID, answer)
 }
 
-func classify(answer post.Answer, err error) error {
-	switch answer.Status {
-	case http.StatusBadRequest, http.StatusConflict, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
-		return flush.Permanent(err)
-	}
-	if !answer.Transient() {
+// classify returns the error that tells the queue what to do about a message.
+func (s *Sink[T]) classify(id string, answer post.Answer) error {
+	err := s.endpoint.Describe(answer.Status, string(answer.Body))
+	switch {
+	case answer.Transient():
+		err = answer.Failed(err)
+	case !slices.Contains(blamesMessage, answer.Status):
 		err = flush.BadDestination(err)
+	case defers(answer) && s.deferrals.Get(id) < maxDeferrals:
+		s.deferrals.Set(id, s.deferrals.Get(id)+1)
+	default:
+		return post.Refused(err)
 	}
 	if wait := answer.RetryAfter(); wait > 0 {
 		return flush.RetryAfter(err, wait)
 	}
 	return err
+}
+
+var blamesMessage = []int{
+	http.StatusBadRequest, http.StatusConflict, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity,
+}
+
+// defers tells whether an answer that blames the message may mean "not now". A
+// receiver can answer 409 while it still works on an earlier attempt, and HTTP
+// defines a 413 with Retry-After as temporary.
+func defers(answer post.Answer) bool {
+	return answer.Status == http.StatusConflict ||
+		answer.Status == http.StatusRequestEntityTooLarge && answer.Header.Get("Retry-After") != ""
 }

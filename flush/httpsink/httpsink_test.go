@@ -17,6 +17,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/httpsink"
+	"github.com/lastcall-k8s/lastcall/internal/fault"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/sinktest"
 )
 
@@ -43,8 +44,8 @@ func TestTheRequest(t *testing.T) {
 	}))
 	defer server.Close()
 	given := http.Header{"content-type": {"text/plain"}, "Host": {"broker"}}
-	given.Set(" authorization ", "Bearer token\n")
-	sink, err := httpsink.New[map[string]int](httpsink.Options{URL: server.URL + "/in?v=1\n", Header: given, Source: " /shop ", Type: "order\n"})
+	given.Set(" authorization ", "\"Bearer token\"\n")
+	sink, err := httpsink.New[map[string]int](httpsink.Options{URL: "'" + server.URL + "/in?v=1'\n", Header: given, Source: " /shop ", Type: "order\n"})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -86,7 +87,10 @@ func TestAnswersAreClassified(t *testing.T) {
 		want       sinktest.Mark
 	}{
 		{[]int{200, 201, 202, 204}, "", nil},
-		{[]int{400, 409, 413, 422}, "", flush.Permanent},
+		{[]int{400, 413, 422}, "", flush.Permanent},
+		{[]int{400, 422}, "120", flush.Permanent},
+		{[]int{409}, "", sinktest.Unmarked},
+		{[]int{409, 413}, "120", sinktest.After(2 * time.Minute)},
 		{[]int{301, 307, 401, 403, 404, 405, 410, 415}, "", flush.BadDestination},
 		{[]int{408, 429, 500, 502, 503, 504}, "", sinktest.Unmarked},
 		{[]int{429, 503}, "120", sinktest.After(2 * time.Minute)},
@@ -104,6 +108,33 @@ func TestAnswersAreClassified(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func TestAMessageIsDeferredOnlySoOften(t *testing.T) {
+	for status, retryAfter := range map[int]string{409: "", 413: "2"} {
+		synctest.Test(t, func(t *testing.T) {
+			calls := map[string]int{}
+			q, _ := sinktest.Queue(t, newSink[string](t, sinktest.Client(func(w http.ResponseWriter, r *http.Request) {
+				var event struct{ Data string }
+				if err := json.NewDecoder(r.Body).Decode(&event); err != nil {
+					t.Error(err)
+				}
+				if calls[event.Data]++; event.Data == "never" || event.Data == "later" && calls["later"] <= 3 {
+					w.Header().Set("Retry-After", retryAfter)
+					w.WriteHeader(status)
+				}
+			})), flush.QueueOptions{})
+			start := time.Now()
+			sinktest.Send(t, q, "later", "never", "at once")
+			sinktest.Drain(t, q)
+			if stats, took := q.Stats(), time.Since(start); stats.Delivered != 2 || stats.Rejected != 1 || took > 2*time.Minute {
+				t.Errorf("%d: got %+v after %v", status, stats, took)
+			}
+			if calls["later"] != 4 || calls["never"] < 10 || calls["at once"] != 1 {
+				t.Errorf("%d: got the calls %v", status, calls)
+			}
+		})
 	}
 }
 
@@ -134,4 +165,19 @@ func TestARetryKeepsItsID(t *testing.T) {
 			t.Errorf("got %+v", stats)
 		}
 	})
+}
+
+func TestOnlySomeAnswersLeaveTheBlameInDoubt(t *testing.T) {
+	for want, statuses := range map[fault.Doubt][]int{
+		fault.Refusal: {400, 413, 422},
+		fault.Failure: {500, 507},
+		fault.Certain: {401, 404, 408, 409, 429, 502, 503, 504},
+	} {
+		for _, status := range statuses {
+			_, err := newSink[int](t, sinktest.Answering(status, "", "")).Deliver(t.Context(), sinktest.Items(1))
+			if got := fault.Of(err); got != want {
+				t.Errorf("%d: the doubt is %d, want %d", status, got, want)
+			}
+		}
+	}
 }

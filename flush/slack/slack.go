@@ -1,5 +1,5 @@
-// Package slack delivers a queue's messages to a Slack incoming webhook as plain
-// text.
+// Package slack delivers a queue's messages to an incoming webhook of Slack, or
+// of a compatible chat such as Mattermost, as plain text.
 //
 // The sink makes one call a second after a small burst, and merges a backlog
 // into digests. It splits text of up to 64 KiB into parts, and rejects longer or
@@ -8,49 +8,35 @@
 package slack
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"slices"
-	"strings"
-	"unicode/utf16"
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/internal/chat"
 	"github.com/lastcall-k8s/lastcall/flush/internal/post"
 )
 
-// maxWidth is the length that Slack advises. It does not say what it counts, so
-// width takes the larger figure: UTF-16 units, after escaping.
-const maxWidth = 4000
-
-var escaper = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
-
-func width(r rune) int {
-	switch r {
-	case '&':
-		return len("&amp;")
-	case '<', '>':
-		return len("&lt;")
-	}
-	return utf16.RuneLen(r)
-}
-
-// destinationFaults are the error bodies that mean a dead webhook even with
-// status 400.
-var destinationFaults = []string{
-	"action_prohibited", "channel_is_archived", "channel_not_found", "invalid_token", "no_active_hooks", "no_service",
-	"no_service_id", "no_team", "posting_to_general_channel_denied", "team_disabled", "user_not_found",
-}
+const (
+	// defaultMaxLength is the length that Slack advises.
+	defaultMaxLength = 4000
+	// Slack cuts off text that is longer than highestMaxLength.
+	lowestMaxLength, highestMaxLength = 100, 40_000
+)
 
 // Options are the settings of a [Sink].
 type Options struct {
 	// WebhookURL is the incoming webhook, which is a secret: no error contains
-	// more of it than the host. Whitespace around it is ignored.
+	// more of it than the host. Whitespace and quotes around it are ignored.
 	WebhookURL string
 	// HTTPClient is optional. Its redirect policy is not used.
 	HTTPClient *http.Client
+	// MaxLength is the most characters that one post may hold, from 100 to 40,000.
+	// It defaults to 4,000. Set it for a compatible chat that takes fewer, such as
+	// Discord with 2,000.
+	MaxLength int
 }
 
 // Sink is a [flush.Sink] for one webhook. Queues that post to the same webhook
@@ -68,8 +54,12 @@ func New(opts Options) (*Sink, error) {
 	if err != nil {
 		return nil, fmt.Errorf("slack: %w", err)
 	}
+	limit := cmp.Or(opts.MaxLength, defaultMaxLength)
+	if limit < lowestMaxLength || limit > highestMaxLength {
+		return nil, fmt.Errorf("slack: MaxLength must be from %d to %d, not %d", lowestMaxLength, highestMaxLength, limit)
+	}
 	s := &Sink{endpoint: post.New("slack", u, "application/json", nil, opts.HTTPClient)}
-	s.chat = chat.New(chat.Service{Name: "slack", Size: chat.Size{Limit: maxWidth, Width: width}, Post: s.post})
+	s.chat = chat.New(chat.Service{Name: "slack", Size: chat.Size{Limit: limit, Width: width}, Post: s.post})
 	return s, nil
 }
 
@@ -87,7 +77,7 @@ type request struct {
 }
 
 func (s *Sink) post(ctx context.Context, text string) error {
-	body, err := json.Marshal(request{Text: escaper.Replace(text)})
+	body, err := json.Marshal(request{Text: escape(text)})
 	if err != nil {
 		return err
 	}
@@ -95,19 +85,5 @@ func (s *Sink) post(ctx context.Context, text string) error {
 	if err != nil {
 		return err
 	}
-	reason := strings.TrimSpace(string(answer.Body))
-	// Slack never answers with a web page, but a login screen in its way does.
-	isPage := strings.HasPrefix(reason, "<")
-	if answer.Status == http.StatusOK && !isPage {
-		return nil
-	}
-	err = s.endpoint.Refusal(answer.Status, reason)
-	switch {
-	case answer.Transient() || answer.Broken:
-		return chat.Throttled(err, answer.RetryAfter())
-	case answer.Status == http.StatusRequestEntityTooLarge, reason == "no_text",
-		answer.Status == http.StatusBadRequest && !isPage && !slices.Contains(destinationFaults, reason):
-		return chat.BadText(err)
-	}
-	return flush.BadDestination(err)
+	return s.outcome(answer)
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/slack"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/sinktest"
 )
 
@@ -113,6 +114,46 @@ func TestABadURL(t *testing.T) {
 	}
 }
 
+func TestSuccessAsCompatibleChatsSayIt(t *testing.T) {
+	for body, status := range map[string]int{"ok": 200, "": 204, `{"ok":true}`: 200, `{"id":"1"}`: 201} {
+		if n, err := newSink(t, sinktest.Answering(status, "", body)).Deliver(t.Context(), sinktest.Items("text")); n != 1 || err != nil {
+			t.Errorf("%d %s: got %d, %v", status, body, n, err)
+		}
+	}
+}
+
+func TestMentionsStayText(t *testing.T) {
+	// A "~" stands for the zero-width space.
+	for _, want := range []string{
+		"@~channel", "hi @~ALL.", "(@~alice)", "a.@~here", "_@~channel_", "@~@~channel", "x@~everyone", "ops@example.com img@sha256:0 a @ b @",
+	} {
+		posted, _, _ := deliver(t, strings.ReplaceAll(want, "~", ""))
+		if got := strings.ReplaceAll(posted[0], "\u200b", "~"); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestMaxLength(t *testing.T) {
+	opts := slack.Options{WebhookURL: `"https://hooks.invalid` + hookPath + `"`}
+	for _, opts.MaxLength = range []int{-1, 99, 40_001} {
+		_, err := slack.New(opts)
+		expect.Error(t, err, "MaxLength")
+	}
+	synctest.Test(t, func(t *testing.T) {
+		hook, text := newWebhook(t), strings.Repeat("@a & b,", 1000)
+		opts.MaxLength, opts.HTTPClient = 2000, sinktest.Client(hook.ServeHTTP)
+		_, err := expect.Must(slack.New(opts)).Deliver(t.Context(), sinktest.Items(text))
+		expect.NoError(t, err)
+		for _, part := range hook.texts {
+			if length := len([]rune(part)); length > 2000 {
+				t.Errorf("a post has %d characters", length)
+			}
+		}
+		expect.Equal(t, "the text", html.UnescapeString(strings.ReplaceAll(strings.Join(hook.texts, ""), "\u200b", "")), text)
+	})
+}
+
 func TestABacklogBecomesDigests(t *testing.T) {
 	texts := sinktest.Numbered(200)
 	posted, _, took := deliver(t, texts...)
@@ -157,6 +198,10 @@ func TestAnswersAreClassified(t *testing.T) {
 		{410, "", "channel_is_archived", flush.BadDestination},
 		{302, "", "", flush.BadDestination},
 		{200, "", "<html>Sign in</html>", flush.BadDestination},
+		{200, "", `{"ok":false,"error":"channel_not_found"}`, flush.BadDestination},
+		{200, "", `{"ok":false}`, flush.BadDestination},
+		{200, "", `{"ok":false,"error":"msg_too_long"}`, flush.Permanent},
+		{200, "3", `{"ok":false,"error":"ratelimited"}`, sinktest.After(3 * time.Second)},
 		{429, "30", "rate_limited", sinktest.After(30 * time.Second)},
 		{500, "", "rollup_error", sinktest.Unmarked},
 	} {

@@ -17,8 +17,9 @@ type entity struct {
 }
 
 // linkable matches what may become a mention or a command, also through the
-// characters that Telegram removes before it looks.
-var linkable = regexp.MustCompile(`\B[@/][\w\r\x{2028}-\x{202e}]+`)
+// characters that Telegram removes before it looks: some control
+// characters and some combining marks.
+var linkable = regexp.MustCompile(`\B[@/][\w\r\x{2028}-\x{202e}\pM]+`)
 
 // disarm returns the entities that keep text from notifying someone or offering
 // a command to tap. No field turns that off, but nothing inside code is linked.

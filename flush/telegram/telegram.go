@@ -22,6 +22,7 @@ import (
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/internal/chat"
 	"github.com/lastcall-k8s/lastcall/flush/internal/post"
+	"github.com/lastcall-k8s/lastcall/internal/setting"
 )
 
 const (
@@ -38,7 +39,8 @@ var (
 	nameSyntax  = regexp.MustCompile(`^@\w+$`)
 )
 
-// Options are the settings of a [Sink]. Whitespace around a value is ignored.
+// Options are the settings of a [Sink]. Whitespace and quotes around a value are
+// ignored.
 type Options struct {
 	// Token is the bot's token, "<bot id>:<secret>". No error contains it.
 	Token string
@@ -67,9 +69,9 @@ var _ flush.Sink[string] = (*Sink)(nil)
 // New checks opts and returns a sink. It makes no call.
 func New(opts Options) (*Sink, error) {
 	// The prefix belongs to the URL, but is often copied with the token.
-	token := strings.TrimPrefix(strings.TrimSpace(opts.Token), "bot")
+	token := strings.TrimPrefix(setting.Unquote(opts.Token), "bot")
 	chatID, chatErr := parseChatID(opts.ChatID)
-	base, urlErr := post.ParseURL("BaseURL", cmp.Or(strings.TrimSpace(opts.BaseURL), defaultBaseURL))
+	base, urlErr := post.ParseURL("BaseURL", cmp.Or(setting.Unquote(opts.BaseURL), defaultBaseURL))
 	if err := errors.Join(checkToken(token), chatErr, urlErr, checkTopic(opts.TopicID)); err != nil {
 		return nil, fmt.Errorf("telegram: %w", err)
 	}
@@ -92,14 +94,14 @@ func checkToken(token string) error {
 	case token == "":
 		return errors.New("no Token is set")
 	case len(token) > maxTokenBytes || !tokenSyntax.MatchString(token):
-		return fmt.Errorf("the Token must have the form <bot id>:<secret> and at most %d bytes", maxTokenBytes)
+		return fmt.Errorf("the Token must have the form <bot id>:<secret>, with no quotes and at most %d bytes", maxTokenBytes)
 	}
 	return nil
 }
 
 // parseChatID does not quote a bad value, which may be the token by mistake.
 func parseChatID(value string) (string, error) {
-	value = strings.TrimSpace(value)
+	value = setting.Unquote(value)
 	switch id, err := strconv.ParseInt(value, 10, 64); {
 	case value == "":
 		return "", errors.New("no ChatID is set")
@@ -108,7 +110,7 @@ func parseChatID(value string) (string, error) {
 	case nameSyntax.MatchString(value):
 		return value, nil
 	}
-	return "", errors.New("the ChatID must be a chat's number, such as -1001234567890, or an @name")
+	return "", errors.New("the ChatID must be a chat's number, such as -1001234567890, or an @name, with no quotes")
 }
 
 func checkTopic(id int) error {

@@ -63,6 +63,8 @@ func TestBadSettings(t *testing.T) {
 		{telegram.Options{Token: "1:SECRET/x", ChatID: "1"}, "Token must"},
 		{telegram.Options{Token: "1:SEC\nRET", ChatID: "1"}, "Token must"},
 		{telegram.Options{Token: "1:" + strings.Repeat("SECRET", 14), ChatID: "1"}, "80 bytes"},
+		{telegram.Options{Token: `1:SECRET"`, ChatID: "1"}, "quotes"},
+		{telegram.Options{Token: "1:SECRET", ChatID: `1"`}, "quotes"},
 		{telegram.Options{Token: "1:SECRET"}, "no ChatID"},
 		{telegram.Options{Token: "1:SECRET", ChatID: "ops"}, "ChatID must"},
 		{telegram.Options{Token: "-100", ChatID: "1:SECRET"}, "ChatID must"},
@@ -92,6 +94,7 @@ func TestAnswersAreClassified(t *testing.T) {
 		{400, "", says("Bad Request: message thread not found"), flush.BadDestination},
 		{400, "", says("Bad Request: have no rights to send a message"), flush.BadDestination},
 		{400, "", says("Bad Request: TOPIC_CLOSED"), flush.BadDestination},
+		{400, "", says("Bad Request: logged out"), sinktest.Unmarked},
 		{400, "", "<html>", flush.BadDestination},
 		{401, "", says("Unauthorized"), flush.BadDestination},
 		{403, "", says("Forbidden: bot was blocked by the user"), flush.BadDestination},
@@ -144,6 +147,32 @@ func TestTextStaysText(t *testing.T) {
 			rt.Fatalf("got %+v", m)
 		}
 	})
+}
+
+func TestRemovedCharactersHideNoMention(t *testing.T) {
+	for _, removed := range []string{"\u030a", "\u0333", "\u033f", "\r", "\u202e"} {
+		api := &botapi.Server{}
+		text := strings.ReplaceAll("@~admin @ad~min /~stop", "~", removed)
+		if _, err := newSink(t, group, api).Deliver(t.Context(), sinktest.Items(text)); err != nil {
+			t.Fatal(err)
+		}
+		if m := api.Messages()[0]; len(m.Live) > 0 || m.Text != "@admin @admin /stop" {
+			t.Errorf("%+q: got %+v", removed, m)
+		}
+	}
+}
+
+func TestPastedQuotesAreIgnored(t *testing.T) {
+	api := &botapi.Server{}
+	sink, err := telegram.New(telegram.Options{
+		Token: `"` + botapi.Token + `"`, ChatID: "'" + group + "'\n", BaseURL: "“https://bot.invalid”", HTTPClient: &http.Client{Transport: api},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := sink.Deliver(t.Context(), sinktest.Items("text")); err != nil || api.Messages()[0].ChatID != group {
+		t.Errorf("got %v, %+v", err, api.Messages())
+	}
 }
 
 func TestMoreMentionsThanEntities(t *testing.T) {

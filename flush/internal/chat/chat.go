@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/utils/lru"
-
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/internal/recent"
+	"github.com/lastcall-k8s/lastcall/internal/fault"
 )
 
 // Service is one chat.
@@ -21,18 +21,14 @@ type Service struct {
 	Size Size
 	// PerMinute is a limit on top of one call a second, or 0.
 	PerMinute int
-	// Post makes one call, and never two at once. It marks its error with
-	// [BadText], [Throttled] or [flush.BadDestination], if one applies.
+	// Post makes one call, and never two at once. It marks its error as a sink
+	// would, but uses [Throttled] to ask for a pause. An error that may be the fault
+	// of the text must have a [fault.Doubt].
 	Post func(ctx context.Context, text string) error
 }
 
 // ErrAgain is returned by Post to be called again with the same text.
 var ErrAgain = errors.New("try again")
-
-type badTextError struct{ error }
-
-// BadText marks the service's refusal of the text itself.
-func BadText(err error) error { return &badTextError{err} }
 
 type throttledError struct {
 	error
@@ -52,12 +48,10 @@ func Throttled(err error, wait time.Duration) error {
 
 // Sink is a [flush.Sink] for a [Service].
 type Sink struct {
-	service Service
-	turn    chan struct{} // held during Deliver; it guards the fields below
-	pacer   pacer
-	// progress is bounded because the sink is not told when a queue parks or
-	// abandons a message.
-	progress *lru.Cache
+	service  Service
+	turn     chan struct{} // held during Deliver; it guards the fields below
+	pacer    pacer
+	progress recent.Map[key, progress]
 }
 
 // progress is what a later Deliver has to know about an unfinished message.
@@ -67,6 +61,9 @@ type progress struct {
 	// suspects, if not 0, says that a digest was refused because of one of so
 	// many messages, starting with this one.
 	suspects int
+	// digestLimit, if not 0, is the most messages that a digest may hold if it
+	// starts with this one, because the service failed on a larger one.
+	digestLimit int
 	// posted is set if the message arrived in a digest, but could not be counted
 	// because one before it had to be rejected first.
 	posted bool
@@ -77,10 +74,9 @@ type key struct{ id, text string }
 // New returns a sink that posts to service.
 func New(service Service) *Sink {
 	return &Sink{
-		service:  service,
-		turn:     make(chan struct{}, 1),
-		pacer:    newPacer(service.PerMinute),
-		progress: lru.New(4096),
+		service: service,
+		turn:    make(chan struct{}, 1),
+		pacer:   newPacer(service.PerMinute),
 	}
 }
 
@@ -100,10 +96,6 @@ func (s *Sink) Deliver(ctx context.Context, batch []flush.Item[string]) (int, er
 		send = s.sendParts
 	}
 	if err := send(ctx, batch); err != nil {
-		if bad, ok := errors.AsType[*badTextError](err); ok {
-			s.forget(batch[0])
-			return 0, flush.Permanent(bad.error)
-		}
 		return 0, err
 	}
 	return s.settle(batch)
@@ -138,31 +130,49 @@ func (s *Sink) sendParts(ctx context.Context, batch []flush.Item[string]) error 
 	return nil
 }
 
-// sendDigest posts leading messages in one call. It halves a digest that is
-// refused, so that it returns bad text only for batch[0] on its own.
+// sendDigest posts leading messages in one call. If the text may be at fault it
+// halves the digest, so that it blames batch[0] only after a call with nothing
+// else. It does so at once after a refusal, and on the queue's next attempt after
+// a failure, which is more likely an outage.
 func (s *Sink) sendDigest(ctx context.Context, batch []flush.Item[string]) error {
 	for {
-		suspects := s.recall(batch[0]).suspects
+		known := s.recall(batch[0])
 		items, hasRoom := s.fitting(batch)
-		take := len(items)
-		if suspects > 0 {
-			take = min(take, max(1, suspects/2))
-		}
-		err := s.post(ctx, join(items[:take]), hasRoom && suspects == 0)
-		if _, bad := errors.AsType[*badTextError](err); bad && take > 1 {
-			s.remember(batch[0], progress{suspects: take})
-			continue
-		}
-		if err != nil {
+		take := known.digestSize(len(items))
+		err := s.post(ctx, join(items[:take]), hasRoom && known == progress{})
+		switch doubt := fault.Of(err); {
+		case err == nil:
+			s.notePosted(items, take, known.suspects)
+			return nil
+		case take == 1 || doubt == fault.Certain:
 			return err
+		case doubt == fault.Failure:
+			s.remember(batch[0], progress{digestLimit: take / 2})
+			return fault.Mark(err, fault.Certain)
 		}
-		for _, item := range items[:take] {
-			s.remember(item, progress{posted: true})
-		}
-		if take < suspects && take < len(items) {
-			s.remember(items[take], progress{suspects: suspects - take})
-		}
-		return nil
+		s.remember(batch[0], progress{suspects: take})
+	}
+}
+
+// digestSize returns how many of the messages that fit go into the next call.
+func (p progress) digestSize(fitting int) int {
+	switch {
+	case p.suspects > 0:
+		return min(fitting, max(1, p.suspects/2))
+	case p.digestLimit > 0:
+		return min(fitting, p.digestLimit)
+	}
+	return fitting
+}
+
+// notePosted records that the first n items have arrived, which leaves the rest
+// of the suspects.
+func (s *Sink) notePosted(items []flush.Item[string], n, suspects int) {
+	for _, item := range items[:n] {
+		s.remember(item, progress{posted: true})
+	}
+	if n < suspects && n < len(items) {
+		s.remember(items[n], progress{suspects: suspects - n})
 	}
 }
 
@@ -211,13 +221,11 @@ func (s *Sink) post(ctx context.Context, text string, hasRoom bool) error {
 }
 
 func (s *Sink) recall(item flush.Item[string]) progress {
-	known, _ := s.progress.Get(key{item.ID, item.Value})
-	p, _ := known.(progress)
-	return p
+	return s.progress.Get(key{item.ID, item.Value})
 }
 
 func (s *Sink) remember(item flush.Item[string], p progress) {
-	s.progress.Add(key{item.ID, item.Value}, p)
+	s.progress.Set(key{item.ID, item.Value}, p)
 }
 
-func (s *Sink) forget(item flush.Item[string]) { s.progress.Remove(key{item.ID, item.Value}) }
+func (s *Sink) forget(item flush.Item[string]) { s.progress.Delete(key{item.ID, item.Value}) }

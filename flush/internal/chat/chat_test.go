@@ -15,14 +15,16 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/internal/post"
+	"github.com/lastcall-k8s/lastcall/internal/fault"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/sinktest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func newSink(post func(text string) error) *Sink {
+func newSink(send func(text string) error) *Sink {
 	return New(Service{Name: "test", Size: Size{Limit: 60, Width: utf16.RuneLen}, PerMinute: 20,
-		Post: func(_ context.Context, text string) error { return post(text) }})
+		Post: func(_ context.Context, text string) error { return send(text) }})
 }
 
 func TestGoodMessagesArriveOnceAndInOrderAmongFaults(t *testing.T) {
@@ -54,7 +56,7 @@ func TestGoodMessagesArriveOnceAndInOrderAmongFaults(t *testing.T) {
 					return errors.New("down")
 				}
 				if strings.Contains(text, "BAD") {
-					return BadText(errors.New("refused"))
+					return post.Refused(errors.New("refused"))
 				}
 				got.WriteString(strings.ReplaceAll(text, "\n", ""))
 				return nil
@@ -116,4 +118,46 @@ func TestADigestSetsApartMessagesOfSeveralLines(t *testing.T) {
 	if want := []string{"a\nb\n\nc1\nc2\n\nd"}; n != 4 || err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %d, %v, %q", n, err, got)
 	}
+}
+
+func TestAFailureBlamesAMessageOnlyWhenItWasSentAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var last string
+		sink := newSink(func(text string) error {
+			if last = text; strings.Contains(text, "BAD") {
+				return fault.Mark(errors.New("500"), fault.Failure)
+			}
+			return nil
+		})
+		batch := sinktest.Items("a", "b", "c", "d", "e", "BAD", "f", "g")
+		for range 10 {
+			n, err := sink.Deliver(t.Context(), batch)
+			if batch = batch[n:]; fault.Of(err) == fault.Failure {
+				if last != "BAD" || batch[0].Value != "BAD" {
+					t.Errorf("%q is blamed for the call %q", batch[0].Value, last)
+				}
+				return
+			}
+		}
+		t.Error("ten attempts did not find the message")
+	})
+}
+
+func TestARefusedMessageThatIsKeptResumesAfterItsLastPart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		calls, got := 0, ""
+		sink := newSink(func(text string) error {
+			if calls++; calls == 2 {
+				return post.Refused(errors.New("400"))
+			}
+			got += text
+			return nil
+		})
+		batch := sinktest.Items(strings.Repeat("long ", 30))
+		_, first := sink.Deliver(t.Context(), batch)
+		n, second := sink.Deliver(t.Context(), batch)
+		if fault.Of(first) != fault.Refusal || n != 1 || second != nil || got != batch[0].Value {
+			t.Errorf("got %v, then %d, %v and the text %q", first, n, second, got)
+		}
+	})
 }

@@ -1,34 +1,36 @@
-// Package post makes the sinks' HTTP requests. It follows no redirect, bounds
-// what it reads, and keeps the URL and the headers out of every error.
+// Package post makes the sinks' HTTP requests, and says whom an answer blames.
+// It follows no redirect, bounds what it reads, and keeps the URL and the headers
+// out of every error.
 package post
 
 import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/url"
+	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode"
+
+	"github.com/lastcall-k8s/lastcall/internal/setting"
 )
 
 const (
 	// An answer's status settles the outcome, so its body gets little room and time.
 	maxBodyBytes = 256 << 10
 	maxBodyTime  = time.Second
-
-	maxWait = 24 * time.Hour
 )
 
 // ParseURL reads the setting called name as an absolute HTTP URL. Its errors do
 // not quote the value.
 func ParseURL(name, value string) (*url.URL, error) {
-	value = strings.TrimSpace(value)
+	value = setting.Unquote(value)
 	u, err := url.Parse(value)
 	switch {
 	case value == "":
@@ -53,6 +55,8 @@ type Endpoint struct {
 	header  http.Header
 	client  http.Client
 	secrets *strings.Replacer
+	// timedOut is set from a request that got no answer in time until the next one.
+	timedOut atomic.Bool
 }
 
 // New returns an endpoint whose errors start with name. The client may be nil,
@@ -75,15 +79,6 @@ func New(name string, u *url.URL, contentType string, header http.Header, client
 	return e
 }
 
-// Answer is a response of any status.
-type Answer struct {
-	Status int
-	Header http.Header
-	Body   []byte
-	// Broken tells that the connection failed or stalled before the body ended.
-	Broken bool
-}
-
 // Post sends body. An error means that there was no answer.
 func (e *Endpoint) Post(ctx context.Context, body []byte) (Answer, error) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -94,8 +89,14 @@ func (e *Endpoint) Post(ctx context.Context, body []byte) (Answer, error) {
 	}
 	req.Header = e.header.Clone()
 	req.Host = cmp.Or(e.header.Get("Host"), req.Host)
+	if e.timedOut.Swap(false) {
+		e.retireConnection(req)
+	}
 	resp, err := e.client.Do(req)
 	if err != nil {
+		if ctx.Err() != nil || os.IsTimeout(err) {
+			e.timedOut.Store(true)
+		}
 		return Answer{}, e.redact(err)
 	}
 	defer resp.Body.Close()
@@ -104,26 +105,12 @@ func (e *Endpoint) Post(ctx context.Context, body []byte) (Answer, error) {
 	return Answer{Status: resp.StatusCode, Header: resp.Header, Body: read, Broken: err != nil}, nil
 }
 
-// Transient tells whether the same request may succeed later by itself.
-func (a Answer) Transient() bool {
-	return a.Status == http.StatusRequestTimeout || a.Status == http.StatusTooEarly ||
-		a.Status == http.StatusTooManyRequests || a.Status >= http.StatusInternalServerError
-}
-
-// RetryAfter returns the wait that the Retry-After header asks for, in either of
-// its forms, or 0.
-func (a Answer) RetryAfter() time.Duration {
-	value := strings.TrimSpace(a.Header.Get("Retry-After"))
-	if n, err := strconv.ParseUint(value, 10, 64); err == nil || errors.Is(err, strconv.ErrRange) {
-		return Seconds(float64(n))
-	}
-	if date, err := http.ParseTime(value); err == nil {
-		return min(max(time.Until(date), 0), maxWait)
-	}
-	return 0
-}
-
-// Seconds converts a wait that a service asked for, which may be any number.
-func Seconds(n float64) time.Duration {
-	return time.Duration(min(max(n, 0), maxWait.Seconds()) * float64(time.Second))
+// retireConnection gets rid of a connection that may have gone silent. HTTP/2
+// keeps a connection when a request on it times out, so every retry would use it.
+// An idle connection is closed now. One that is in use, or that a wrapped
+// transport hides, takes no request after req. Neither step disturbs a request
+// that other code has in flight on the same client.
+func (e *Endpoint) retireConnection(req *http.Request) {
+	e.client.CloseIdleConnections()
+	req.Close = true
 }

@@ -81,7 +81,7 @@ func TestAnEndlessBodyIsCut(t *testing.T) {
 	if err != nil || len(answer.Body) != maxBodyBytes {
 		t.Errorf("read %d bytes, %v", len(answer.Body), err)
 	}
-	if text := e.Refusal(answer.Status, string(answer.Body)).Error(); len(text) > 1000 || strings.Contains(text, "\x00") {
+	if text := e.Describe(answer.Status, string(answer.Body)).Error(); len(text) > 1000 || strings.Contains(text, "\x00") {
 		t.Errorf("the error has %d bytes, or is not quoted", len(text))
 	}
 }
@@ -116,7 +116,7 @@ func TestErrorsHoldNoSecret(t *testing.T) {
 		secretURL, url.QueryEscape(secretURL), strings.ReplaceAll(secretURL, "/", `\/`), "bad key SECRET-header",
 		strings.Repeat("x", maxDetailRunes-8) + "SECRET-token",
 	} {
-		errs = append(errs, e.Refusal(404, echo))
+		errs = append(errs, e.Describe(404, echo))
 	}
 	for _, err := range errs {
 		for ; err != nil; err = errors.Unwrap(err) {

@@ -18,9 +18,9 @@ const (
 	maxDetailRunes = 200
 )
 
-// Refusal returns the error for an answer that is no success. The detail is the
+// Describe returns the error for an answer that is no success. The detail is the
 // service's own words, which may echo the request.
-func (e *Endpoint) Refusal(status int, detail string) error {
+func (e *Endpoint) Describe(status int, detail string) error {
 	text := strings.TrimSpace(fmt.Sprintf("%s: %d %s", e.name, status, http.StatusText(status)))
 	if status/100 == 3 {
 		return fmt.Errorf("%s: redirects are not followed", text)

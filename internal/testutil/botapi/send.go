@@ -110,11 +110,16 @@ func (s *Server) objection(req request, body []byte) string {
 
 func units(text string) int { return len(utf16.Encode([]rune(text))) }
 
+// removed tells whether the service drops r from a text.
+func removed(r rune) bool {
+	return r == '\r' || r >= 0x2028 && r <= 0x202e || r == 0x030a || r == 0x0333 || r == 0x033f
+}
+
 // edit makes the changes that the service makes without saying so.
 func edit(text string) string {
 	return strings.Trim(strings.Map(func(r rune) rune {
 		switch {
-		case r == '\r', r >= 0x2028 && r <= 0x202e:
+		case removed(r):
 			return -1
 		case r < ' ' && r != '\n':
 			return ' '
@@ -128,11 +133,23 @@ var autoLink = regexp.MustCompile(`\B@\w{4,32}\b|(?:^|[^\w/])(/\w{1,64})\b/?`)
 // live returns the mentions and commands that no code or pre entity covers.
 func live(req request) []string {
 	var found []string
-	for _, m := range autoLink.FindAllStringSubmatchIndex(req.Text, -1) {
+	// The service looks for links after it has removed characters.
+	var kept []byte
+	var offsets []int // for each kept byte, in UTF-16 units of req.Text
+	offset := 0
+	for _, r := range req.Text {
+		if !removed(r) {
+			kept = utf8.AppendRune(kept, r)
+			offsets = append(offsets, slices.Repeat([]int{offset}, utf8.RuneLen(r))...)
+		}
+		offset += utf16.RuneLen(r)
+	}
+	text := string(kept)
+	for _, m := range autoLink.FindAllStringSubmatchIndex(text, -1) {
 		from := max(m[0], m[2])
-		link, at := req.Text[from:m[1]], units(req.Text[:from])
+		link, first, last := text[from:m[1]], offsets[from], offsets[m[1]-1]
 		covered := slices.ContainsFunc(req.Entities[:min(len(req.Entities), maxEntities)], func(e entity) bool {
-			return (e.Type == "code" || e.Type == "pre") && e.Offset <= at && at+len(link) <= e.Offset+e.Length
+			return (e.Type == "code" || e.Type == "pre") && e.Offset <= first && last < e.Offset+e.Length
 		})
 		if !covered && !strings.HasSuffix(link, "/") {
 			found = append(found, link)
