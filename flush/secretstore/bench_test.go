@@ -69,11 +69,8 @@ func BenchmarkPark(b *testing.B) {
 			}
 		}
 	}
-	median := func(way int) float64 {
-		slices.Sort(times[way])
-		return times[way][len(times[way])/2].Seconds() * 1000
-	}
-	parkMs, bareMs := stats.Median(0), min(stats.Median(1), stats.Median(2))
+	median := func(way int) float64 { return stats.Median(times[way]).Seconds() * 1000 }
+	parkMs, bareMs := median(0), min(median(1), median(2))
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(parkMs, "park-ms")
 	b.ReportMetric(slices.Max(times[0]).Seconds()*1000, "worst-park-ms")
