@@ -46,6 +46,9 @@ func New(mgr ctrl.Manager, opts *Options) (*Set, error) {
 	}
 
 	queueOpts := flush.QueueOptions{Store: store}
+	if store != nil {
+		queueOpts.SyncAfter = time.Second
+	}
 	recorder, err := kubeevents.NewRecorder(mgr.GetConfig(), mgr.GetScheme(), "lastcall-watchdog", queueOpts)
 	if err != nil {
 		return nil, err
