@@ -4,6 +4,7 @@
 
 IMG ?= controller:latest
 CONTAINER_TOOL ?= docker
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 CA_ROOTS ?= $(firstword $(wildcard /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/cert.pem))
 
 KUBERNETES_VERSION := 1.34.3
@@ -26,6 +27,7 @@ CONTROLLER_GEN := bin/controller-gen
 APIDIFF := bin/apidiff
 GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 KUSTOMIZE := bin/kustomize-$(KUSTOMIZE_VERSION)/bin/kustomize
+PROMTOOL := bin/promtool
 KUBERNETES := bin/kubernetes-$(KUBERNETES_VERSION)
 KUBECTL ?= kubectl
 MKIMAGE := GOOS= GOARCH= $(GO) run ./hack/mkimage -arch $(shell go env GOARCH)
@@ -80,12 +82,19 @@ lint: $(GOLANGCI_LINT) ## Run golangci-lint and go vet on every module.
 	done; exit $$status
 
 .PHONY: test
-test: $(ASSETS) ## Run the unit and envtest tests of every module. TESTFLAGS adds flags.
+test: $(ASSETS) ## Run the unit and envtest tests of every module, and test-alerts. TESTFLAGS adds flags.
 	$(if $(RACE),,@echo "cgo is off or there is no C compiler: testing without the race detector")
 	@status=0; for module in $(MODULES); do \
 		echo "test $$module"; \
 		(cd $$module && $(WITH_ASSETS) go test $(RACE) -timeout 20m $(TESTFLAGS) ./...) || status=1; \
-	done; exit $$status
+	done; $(MAKE) --no-print-directory test-alerts && exit $$status
+
+# promtool reads plain rule files, so it gets the PrometheusRule's spec.
+.PHONY: test-alerts
+test-alerts: $(PROMTOOL) ## Test the Prometheus alert rules.
+	mkdir -p bin/alerts && cp config/prometheus/rules_test.yaml bin/alerts
+	sed '1,/^spec:/d' config/prometheus/rules.yaml >bin/alerts/rules.yaml
+	$(PROMTOOL) test rules bin/alerts/rules_test.yaml
 
 # The packages whose behaviour depends on controller-runtime's or client-go's.
 VERSION_TESTS := ./manager ./webhookserver ./serve ./flush/kubeevents ./test/dropin
@@ -140,11 +149,11 @@ soak: $(KUSTOMIZE) $(if $(MICROMAMBA),$(KUBERNETES)/bin/kube-apiserver) ## Resta
 
 .PHONY: docker-build
 docker-build: ## Build the image IMG with Docker.
-	$(CONTAINER_TOOL) build -t $(IMG) .
+	$(CONTAINER_TOOL) build --build-arg VERSION="$(VERSION)" -t $(IMG) .
 
 .PHONY: image
 image: ## Build the same image without Docker, as bin/image.tar.
-	GOOS=linux CGO_ENABLED=0 $(NEWEST) go build -o bin/linux/manager ./cmd/manager
+	GOOS=linux CGO_ENABLED=0 $(NEWEST) go build -ldflags "-X main.version=$(VERSION)" -o bin/linux/manager ./cmd/manager
 	$(MKIMAGE) -tag $(IMG) -ca-roots "$(or $(CA_ROOTS),$(error no CA roots found: set CA_ROOTS to a PEM file))" \
 		-o bin/image.tar bin/linux/manager
 
@@ -170,6 +179,19 @@ $(CONTROLLER_GEN): hack/tools/go.mod
 
 $(APIDIFF): hack/tools/go.mod
 	$(GO) -C hack/tools build -o "$(CURDIR)/$@" golang.org/x/exp/cmd/apidiff && touch $@
+
+# Neither conda-forge nor `go install` offers promtool. If it is not installed, it is unpacked
+# from Debian's or Ubuntu's package, which in older releases is "prometheus".
+$(PROMTOOL):
+	mkdir -p $(@D)
+ifneq ($(shell command -v promtool),)
+	ln -sf "$$(command -v promtool)" $@
+else
+	@deb=$$(mktemp -d) && trap 'rm -rf "$$deb"' EXIT && cd "$$deb" && \
+		{ apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; } && \
+		dpkg-deb --extract *.deb . && cp usr/bin/promtool "$(CURDIR)/$@" || \
+		{ echo "promtool is missing: install Prometheus, or run apt-get update" >&2; exit 1; }
+endif
 
 ifneq ($(MICROMAMBA),)
 conda = micromamba create --yes --quiet --override-channels --channel conda-forge --prefix "$(abspath $(@D)/..)"

@@ -29,6 +29,8 @@ jobs:
       - uses: actions/setup-go@v6
         with:
           go-version-file: go.mod
+      - if: matrix.target == 'test'
+        run: sudo apt-get update # make unpacks promtool from Ubuntu's package
       - run: make ${{ matrix.target }}
 
   # These runners have cgroup v2, which hack/cluster does not support, and come with kind.
