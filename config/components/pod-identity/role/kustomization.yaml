@@ -1,0 +1,6 @@
+# The permission that both forms of the pod-identity component grant.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+resources:
+- role.yaml
