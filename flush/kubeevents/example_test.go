@@ -8,6 +8,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/dirstore"
 	"github.com/lastcall-k8s/lastcall/flush/kubeevents"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
@@ -18,8 +19,11 @@ func Example() {
 		log.Fatal(err)
 	}
 
-	// In place of mgr.GetEventRecorder("shop"):
-	recorder, err := kubeevents.NewRecorder(mgr.GetConfig(), mgr.GetScheme(), "shop", flush.QueueOptions{})
+	store, err := dirstore.New("/var/lib/shop")
+	if err != nil {
+		log.Fatal(err)
+	}
+	recorder, err := kubeevents.NewRecorder(mgr.GetConfig(), mgr.GetScheme(), "shop", flush.QueueOptions{Store: store})
 	if err != nil {
 		log.Fatal(err)
 	}

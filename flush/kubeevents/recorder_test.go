@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"os"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -182,7 +184,7 @@ func TestBadEventsAreRejectedAndHoldUpNothing(t *testing.T) {
 
 func TestPermission(t *testing.T) {
 	allowed, offLimits := testenv.Namespace(t), testenv.Namespace(t)
-	user, rbac, meta := testenv.User(t, allowed), admin(t).RbacV1(), metav1.ObjectMeta{Name: "events"}
+	user := testenv.User(t, allowed)
 
 	r, log := newRecorder(t, user.Config(), flush.QueueOptions{})
 	warn(r, pod(offLimits, "web"), "a")
@@ -193,28 +195,10 @@ func TestPermission(t *testing.T) {
 	}
 	_ = r.OnShutdown(expired(t))
 
-	_, roleErr := rbac.Roles(allowed).Create(t.Context(), &rbacv1.Role{ObjectMeta: meta, Rules: []rbacv1.PolicyRule{
-		{APIGroups: []string{"events.k8s.io"}, Resources: []string{"events"}, Verbs: []string{"create", "patch"}},
-	}}, metav1.CreateOptions{})
-	_, bindErr := rbac.RoleBindings(allowed).Create(t.Context(), &rbacv1.RoleBinding{
-		ObjectMeta: meta, RoleRef: rbacv1.RoleRef{Kind: "Role", Name: meta.Name}, Subjects: []rbacv1.Subject{{Kind: "User", Name: allowed}},
-	}, metav1.CreateOptions{})
-	if err := errors.Join(roleErr, bindErr); err != nil {
-		t.Fatal(err)
-	}
-	expect.Eventually(t, "the role to apply", func() bool {
-		_, err := kubernetes.NewForConfigOrDie(user.Config()).EventsV1().Events(allowed).Create(t.Context(), &eventsv1.Event{}, metav1.CreateOptions{})
-		return !strings.Contains(fmt.Sprint(err), "forbidden")
-	})
-
-	cfg, failures := failing(user.Config(), false)
-	failures.Store(1 << 30) // until both are in one batch
-	r, _ = newRecorder(t, cfg, flush.QueueOptions{})
+	testenv.AllowEvents(t, allowed, allowed, eventsv1.GroupName)
+	r, _ = newRecorder(t, user.Config(), flush.QueueOptions{})
 	warn(r, pod(offLimits, "web"), "a")
 	warn(r, pod(allowed, "web"), "b")
-	left := failures.Load()
-	expect.Eventually(t, "a retry", func() bool { return failures.Load() <= left-3 })
-	failures.Store(0)
 	drain(t, r)
 	warn(r, pod(allowed, "web"), "b")
 	drain(t, r)
@@ -308,5 +292,37 @@ func TestParkedEventsKeepTheirCounts(t *testing.T) {
 	expect.Eventually(t, "the parked Events", func() bool { return next.Stats().Delivered == r.Stats().Parked })
 	if got := counts(t, ns); got["once"] != 1 || got["repeated"] != 100 {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestAnEmptyActionBecomesTheReason(t *testing.T) {
+	ns := testenv.Namespace(t)
+	r, log := newRecorder(t, testenv.Config(t), flush.QueueOptions{})
+	r.Eventf(pod(ns, "web"), nil, corev1.EventTypeNormal, "Killed", "", "note")
+	drain(t, r)
+	if events := list(t, ns); len(events) != 1 || events[0].Action != "Killed" {
+		t.Errorf("got %+v\n%s", events, log)
+	}
+}
+
+// The file was parked by the first release, and must never change.
+func TestEventsParkedByTheFirstReleaseArrive(t *testing.T) {
+	const ns = "golden"
+	_, err := admin(t).CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: ns}}, metav1.CreateOptions{})
+	if !apierrors.IsAlreadyExists(err) { // as it does when the test is repeated
+		expect.NoError(t, err)
+	}
+	store, blob := expect.Must(dirstore.New(t.TempDir())), expect.Must(os.ReadFile("testdata/parked-v1.json"))
+	expect.NoError(t, store.Put(t.Context(), "events/"+controller, "0946684800000000000-hnlv6wshigzqud3p", blob))
+
+	r, log := newRecorder(t, testenv.Config(t), flush.QueueOptions{Store: store})
+	expect.Eventually(t, "the parked Events", func() bool { return r.Stats().Delivered+r.Stats().Rejected == 5 })
+	expect.Equal(t, "stats", r.Stats(), flush.Stats{Accepted: 5, Delivered: 4, Rejected: 1})
+	if got, want := counts(t, ns), map[string]int32{"once <é>": 1, "repeated": 100, "no action": 1}; !maps.Equal(got, want) {
+		t.Errorf("got %v, want %v\n%s", got, want, log)
+	}
+	e := expect.Must(admin(t).EventsV1().Events(ns).Get(t.Context(), "web.d234ccf5243000099w6j7", metav1.GetOptions{}))
+	if e.Annotations["trace"] != "1" || e.Related.Name != "node-1" || e.EventTime.UTC().Year() != 2000 || e.ReportingController != controller {
+		t.Errorf("got %+v", e)
 	}
 }

@@ -1,6 +1,7 @@
 package kubeevents_test
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -12,9 +13,16 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+	"pgregory.net/rapid"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/dirstore"
+	"github.com/lastcall-k8s/lastcall/flush/kubeevents"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/eventapi"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/sinktest"
 )
 
@@ -57,10 +65,10 @@ func TestAHotLoopIsFolded(t *testing.T) {
 				time.Sleep(5 * time.Millisecond)
 			}
 			start := time.Now()
-			if err := r.OnShutdown(t.Context()); err != nil || time.Since(start) > 1200*time.Millisecond {
+			if err := r.OnShutdown(t.Context()); err != nil || time.Since(start) > 100*time.Millisecond {
 				t.Errorf("got %v after %v", err, time.Since(start))
 			}
-			if api.creates != 1 || api.patches > 12 || !strings.Contains(api.lastPatch, `"count":2000,`) || r.Stats().Refused > 0 {
+			if api.creates != 1 || api.patches != 2 || !strings.Contains(api.lastPatch, `"count":2000,`) || r.Stats().Refused > 0 {
 				t.Errorf("%+v: %d creates and %d patches in 10 s, the last %s; %+v", opts, api.creates, api.patches, api.lastPatch, r.Stats())
 			}
 		})
@@ -197,4 +205,109 @@ func TestAnswersAreClassified(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestRepeatsAreWrittenAsRarelyAsByClientGo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var api eventapi.Server
+		r, _ := newRecorder(t, api.Config(), flush.QueueOptions{})
+		for range 12 {
+			for i := range 1000 {
+				warn(r, pod("shop", fmt.Sprint("web-", i)), "note")
+			}
+			time.Sleep(5 * time.Second)
+		}
+		expect.Equal(t, "requests for the Events and their first repeats", api.Requests(), 2000)
+		expect.NoError(t, r.OnShutdown(t.Context()))
+		expect.Equal(t, "requests with the final counts", api.Requests(), 3000)
+		wantTotals(t, &api, 1000, 12_000)
+	})
+}
+
+func wantTotals(t *testing.T, api *eventapi.Server, events, occurrences int) {
+	t.Helper()
+	if gotEvents, gotOccurrences := api.Totals(); gotEvents != events || gotOccurrences != occurrences {
+		t.Errorf("got %d Events for %d occurrences, want %d for %d", gotEvents, gotOccurrences, events, occurrences)
+	}
+}
+
+func TestACountIsWrittenWhileTheRepeatsLastAndWhenTheyEnd(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var api eventapi.Server
+		r, _ := newRecorder(t, api.Config(), flush.QueueOptions{})
+		time.Sleep(time.Second) // so that no repeat comes at the very moment of a check
+		for range 40 {
+			warn(r, pod("shop", "web"), "note")
+			time.Sleep(time.Minute)
+		}
+		wantTotals(t, &api, 1, 36)
+		time.Sleep(12 * time.Minute)
+		wantTotals(t, &api, 1, 40)
+		expect.Equal(t, "requests", api.Requests(), 4)
+	})
+}
+
+func TestNoCountIsLostWhenThereAreTooManySeries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var api eventapi.Server
+		r, _ := newRecorder(t, api.Config(), flush.QueueOptions{Capacity: 50_000})
+		for i := range 10_100 {
+			for range 3 {
+				warn(r, pod("shop", "web"), fmt.Sprint(i))
+			}
+		}
+		expect.NoError(t, r.OnShutdown(t.Context()))
+		wantTotals(t, &api, 10_100, 30_300)
+	})
+}
+
+// An Event that is saved stays in the queue, so saving must leave it as it is.
+func TestSavingAnEventCostsNoExtraWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := eventapi.Server{Latency: 3 * time.Second}
+		store := expect.Must(dirstore.New(t.TempDir()))
+		r, _ := newRecorder(t, api.Config(), flush.QueueOptions{Store: store, SyncAfter: time.Second, MaxBytes: 1 << 20})
+		for range 100 {
+			warn(r, pod("shop", "web"), "note")
+			time.Sleep(time.Second)
+		}
+		expect.NoError(t, r.OnShutdown(t.Context()))
+		expect.Equal(t, "stats", r.Stats(), flush.Stats{Accepted: 3, Delivered: 3})
+		wantTotals(t, &api, 1, 100)
+	})
+}
+
+func TestCountsNeverFallWithManyWorkers(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		steps := rapid.SliceOfN(rapid.IntRange(0, 5), 1, 60).Draw(t, "steps")
+		workers, failEvery := rapid.IntRange(1, 4).Draw(t, "workers"), rapid.Int32Range(2, 9).Draw(t, "failEvery")
+		rapid.SyncTest(t, func(t *rapid.T) {
+			var calls atomic.Int32
+			api := eventapi.Server{Latency: 30 * time.Millisecond, Refuse: func(string) int {
+				if calls.Add(1)%(3*failEvery) == 0 {
+					return http.StatusServiceUnavailable
+				}
+				return 0
+			}}
+			r := expect.Must(kubeevents.NewRecorder(api.Config(), scheme.Scheme, controller, flush.QueueOptions{Workers: workers, Logger: new(logtest.Log).Logger()}))
+			over, cancel := context.WithCancel(context.Background())
+			cancel()
+			recorded := 0
+			for _, step := range steps {
+				switch step {
+				case 0:
+					time.Sleep(20 * time.Millisecond)
+				case 1:
+					_ = r.Flush(over) // It sends the counts, and does not wait.
+				default:
+					warn(r, pod("shop", "web"), fmt.Sprint(step%2))
+					recorded++
+				}
+			}
+			err := r.OnShutdown(context.Background())
+			if _, counted := api.Totals(); err != nil || counted != recorded {
+				t.Errorf("counted %d of %d: %v", counted, recorded, err)
+			}
+		})
+	})
 }
