@@ -63,7 +63,7 @@ type lateRecorder struct {
 }
 
 func (r lateRecorder) Eventf(object runtime.Object, eventType, reason, format string, args ...any) {
-	r.m.GetEventRecorderFor(r.name).Eventf(object, eventType, reason, format, args...) //nolint:staticcheck // locks know only the old API
+	r.m.leaseEvents.GetEventRecorderFor(r.name).Eventf(object, eventType, reason, format, args...) //nolint:staticcheck // locks know only the old API
 }
 
 // guardedLock takes no lease after the signal, and lets a write that has started

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 	crmanager "sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/recorder"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/lastcall-k8s/lastcall/internal/window"
@@ -47,6 +48,7 @@ type Manager struct {
 
 	hooksOnFailure   bool
 	getWebhookServer func() webhook.Server
+	leaseEvents      recorder.Provider
 	logLimits        func()
 	logStockServer   sync.Once
 
@@ -101,6 +103,7 @@ func New(cfg *rest.Config, opts ctrl.Options, shutdown Options) (*Manager, error
 	if m.stock, err = ctrl.NewManager(cfg, m.stockOptions(opts)); err != nil {
 		return nil, err
 	}
+	m.queueEvents(opts)
 	return m, m.AddReadyzCheck("lastcall", func(*http.Request) error {
 		if m.window.IsStopping() {
 			return errors.New("shutting down")
