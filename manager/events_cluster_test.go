@@ -52,7 +52,7 @@ func TestEachRecorderNeedsOnlyItsOwnPermission(t *testing.T) {
 		t.Run(api.queue, func(t *testing.T) {
 			ns, other := testenv.Namespace(t), eventAPIs[1-i]
 			cfg := testenv.User(t, ns).Config()
-			testenv.AllowEvents(t, ns, ns, api.group)
+			testenv.AllowEvents(t, ns, ns, api.group, "create", "patch")
 			cfg.QPS, cfg.Burst = 1, 1 // The Events would take minutes at this rate.
 			mgr, log, stop := startForEvents(t, cfg, ctrl.Options{})
 			for n := range 200 {

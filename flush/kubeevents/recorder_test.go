@@ -195,7 +195,7 @@ func TestPermission(t *testing.T) {
 	}
 	_ = r.OnShutdown(expired(t))
 
-	testenv.AllowEvents(t, allowed, allowed, eventsv1.GroupName)
+	testenv.AllowEvents(t, allowed, allowed, eventsv1.GroupName, "create", "patch")
 	r, _ = newRecorder(t, user.Config(), flush.QueueOptions{})
 	warn(r, pod(offLimits, "web"), "a")
 	warn(r, pod(allowed, "web"), "b")
@@ -210,6 +210,50 @@ func TestPermission(t *testing.T) {
 	drain(t, r)
 	if stats := r.Stats(); stats.Rejected != 2 {
 		t.Errorf("after a write to the allowed namespace: %+v", stats)
+	}
+}
+
+func TestOneDenialStandsForTheEventsBehindIt(t *testing.T) {
+	allowed, offLimits := testenv.Namespace(t), testenv.Namespace(t)
+	cfg := testenv.User(t, allowed).Config()
+	testenv.AllowEvents(t, allowed, allowed, eventsv1.GroupName, "create", "patch")
+	var requests atomic.Int32
+	recorded := make(chan struct{})
+	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return sinktest.Transport(func(req *http.Request) (*http.Response, error) {
+			<-recorded
+			requests.Add(1)
+			return next.RoundTrip(req)
+		})
+	})
+	r, log := newRecorder(t, cfg, flush.QueueOptions{})
+	for i := range 500 {
+		warn(r, pod(offLimits, "web"), fmt.Sprint(i))
+	}
+	for i := range 100 {
+		warn(r, pod(allowed, "web"), fmt.Sprint(i))
+	}
+	close(recorded)
+	drain(t, r)
+	if len(counts(t, allowed)) != 100 || r.Stats().Rejected != 500 || requests.Load() > 200 {
+		t.Errorf("%+v after %d requests\n%s", r.Stats(), requests.Load(), log)
+	}
+}
+
+func TestWithoutPatchOnlyCountsAreLost(t *testing.T) {
+	ns := testenv.Namespace(t)
+	cfg := testenv.User(t, ns).Config()
+	testenv.AllowEvents(t, ns, ns, eventsv1.GroupName, "create")
+	r, log := newRecorder(t, cfg, flush.QueueOptions{})
+	warn(r, pod(ns, "web"), "first")
+	drain(t, r)
+	warn(r, pod(ns, "web"), "first")
+	for i := range 200 {
+		warn(r, pod(ns, "web"), fmt.Sprint(i/2))
+	}
+	drain(t, r)
+	if got := counts(t, ns); len(got) != 101 || got["first"] != 1 || len(log.Errors("cannot patch")) == 0 {
+		t.Errorf("%+v, %v\n%s", r.Stats(), got, log)
 	}
 }
 

@@ -52,6 +52,17 @@ func blamesEvent(err error) bool {
 // lacksPermission tells whether err says that the namespace, at least, is off limits.
 func lacksPermission(err error) bool { return apierrors.IsForbidden(err) && !blamesEvent(err) }
 
+// deniedVerb returns "create" or "patch" if err says, in the words of the API
+// server's authorization, that this is forbidden in the namespace.
+func deniedVerb(err error) string {
+	for _, verb := range []string{"create", "patch"} {
+		if apierrors.IsForbidden(err) && strings.Contains(err.Error(), "cannot "+verb+` resource "events"`) {
+			return verb
+		}
+	}
+	return ""
+}
+
 // isRefusal tells whether the API server will give the same answer again, until
 // somebody changes something.
 func isRefusal(err error) bool {

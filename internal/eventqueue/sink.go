@@ -102,7 +102,37 @@ func (k *sink[M]) writeAhead(ctx context.Context, items []flush.Item[M]) []*writ
 			}
 		}
 	}
+	k.shareDenials(writes, batch)
 	return writes
+}
+
+// shareDenials rejects, without a request, the Events in the batch that need a
+// permission for the lack of which one has just been rejected.
+func (k *sink[M]) shareDenials(writes []*write, batch []message) {
+	type need struct{ verb, namespace string }
+	denials := map[need]error{}
+	for _, w := range writes {
+		if _, rejection := k.results.lookUp(w); deniedVerb(w.err) != "" && rejection != nil {
+			denials[need{deniedVerb(w.err), w.namespace()}] = rejection
+		}
+	}
+	if len(denials) == 0 {
+		return
+	}
+	// An Event that has yet to be created will carry its later counts too.
+	toCreate := map[string]bool{}
+	for _, m := range batch {
+		if settled, _ := k.results.lookUp(m); settled {
+			continue
+		}
+		verb := "patch"
+		if m.count() == 1 || toCreate[m.name()] {
+			verb, toCreate[m.name()] = "create", true
+		}
+		if denial := denials[need{verb, m.namespace()}]; denial != nil {
+			k.results.settle(m, denial)
+		}
+	}
 }
 
 // choose returns one write for each of the first few Events that are not settled.
