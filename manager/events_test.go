@@ -18,6 +18,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/internal/testutil/eventapi"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/window"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
 
@@ -115,7 +116,11 @@ func TestAnUnusedRecorderCostsNothing(t *testing.T) {
 	onBothEventAPIs(t, func(t *testing.T, api eventAPI) {
 		server := &eventapi.Server{}
 		r := newEventRig(t, server, manager.Options{})
+		queues := len(window.Queues())
 		api.recorder(r)
+		if len(window.Queues()) > queues { // Metrics come from this list.
+			t.Error("the recorder has made a queue")
+		}
 		r.start().signal().exitsCleanlyAfter(0)
 		if len(r.Report().Queues) > 0 || server.Requests() > 0 {
 			t.Errorf("%d requests, and the queues %+v", server.Requests(), r.Report().Queues)

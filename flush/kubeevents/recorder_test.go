@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"os"
+	"reflect"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -21,6 +22,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
+	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/dirstore"
@@ -97,6 +99,15 @@ func counts(t *testing.T, namespace string) map[string]int32 {
 		}
 	}
 	return seen
+}
+
+// The result of GetEventRecorder has another type, with more methods, from
+// controller-runtime v0.25 on. This test checks whichever version it is built with.
+func TestARecorderFitsWhereTheManagersDoes(t *testing.T) {
+	want := reflect.TypeOf(ctrl.Manager.GetEventRecorder).Out(0)
+	if !reflect.TypeFor[*kubeevents.Recorder]().Implements(want) {
+		t.Errorf("*Recorder is not a %s", want)
+	}
 }
 
 func TestBadSettings(t *testing.T) {
