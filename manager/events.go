@@ -25,8 +25,9 @@ const (
 // stock one: its Events must not make a queue for a program that records none,
 // nor keep a process that has lost the API server from exiting.
 func (m *Manager) queueEvents(opts ctrl.Options) {
-	m.leaseEvents = m.stock
-	m.stock = withEventQueues(m.stock, m.stock.GetEventRecorder, opts, m.window)
+	stock := m.stock
+	m.leaseEvents = stock
+	m.stock = withEventQueues(stock, stock.GetEventRecorder, opts, m.window)
 }
 
 // withEventQueues returns stock with recorders whose Events the window delivers.

@@ -60,13 +60,6 @@ func numberedPod(namespace string, n int) *corev1.Pod {
 	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprint("web-", n)}}
 }
 
-func wantEvents(t *testing.T, server *eventapi.Server, events, occurrences int) {
-	t.Helper()
-	if gotEvents, gotOccurrences := server.Totals(); gotEvents != events || gotOccurrences != occurrences {
-		t.Errorf("got %d Events for %d occurrences, want %d for %d", gotEvents, gotOccurrences, events, occurrences)
-	}
-}
-
 func wantOnlyQueue(t *testing.T, report *manager.Report, want manager.QueueReport) {
 	t.Helper()
 	if len(report.Queues) != 1 || report.Queues[0] != want {
@@ -105,7 +98,7 @@ func TestEventsFromEveryPartOfTheDrainArrive(t *testing.T) {
 					api.recorder(r)(numberedPod("shop", 1), "Late", "the first Event of all")
 				})
 				r.signal().exitsCleanlyAfter(4 * time.Second)
-				wantEvents(t, server, 1, 1)
+				server.WantTotals(t, 1, 1)
 				wantOnlyQueue(t, r.Report(), manager.QueueReport{Name: api.queue, Accepted: 1, Delivered: 1})
 			})
 		})
@@ -173,7 +166,7 @@ func TestEventsOutlastAShortOutageAndASlowServer(t *testing.T) {
 		status.Store(0)
 		<-r.done
 		expect.NoError(t, r.err)
-		wantEvents(t, server, 400, 400)
+		server.WantTotals(t, 400, 400)
 	})
 }
 
@@ -185,7 +178,7 @@ func TestFinalCountsDoNotWaitForAHookThatOverruns(t *testing.T) {
 			api.recorder(r)(numberedPod("shop", 1), "Killed", "text")
 		}
 		expect.Error(t, r.signal().exitsAfter(ceiling), "stuck")
-		wantEvents(t, server, 1, 100)
+		server.WantTotals(t, 1, 100)
 	})
 }
 
@@ -200,7 +193,7 @@ func TestAnEventAfterTheQueuesHaveClosedIsLogged(t *testing.T) {
 			r.signal().exitsCleanlyAfter(0)
 			api.recorder(r)(numberedPod("shop", 1), "Killed", "text")
 			r.logsOnce(api.queue, "Message refused")
-			wantEvents(t, server, min(earlier, 1), earlier)
+			server.WantTotals(t, min(earlier, 1), earlier)
 		})
 	}
 }

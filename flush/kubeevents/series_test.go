@@ -220,15 +220,8 @@ func TestRepeatsAreWrittenAsRarelyAsByClientGo(t *testing.T) {
 		expect.Equal(t, "requests for the Events and their first repeats", api.Requests(), 2000)
 		expect.NoError(t, r.OnShutdown(t.Context()))
 		expect.Equal(t, "requests with the final counts", api.Requests(), 3000)
-		wantTotals(t, &api, 1000, 12_000)
+		api.WantTotals(t, 1000, 12_000)
 	})
-}
-
-func wantTotals(t *testing.T, api *eventapi.Server, events, occurrences int) {
-	t.Helper()
-	if gotEvents, gotOccurrences := api.Totals(); gotEvents != events || gotOccurrences != occurrences {
-		t.Errorf("got %d Events for %d occurrences, want %d for %d", gotEvents, gotOccurrences, events, occurrences)
-	}
 }
 
 func TestACountIsWrittenWhileTheRepeatsLastAndWhenTheyEnd(t *testing.T) {
@@ -240,9 +233,9 @@ func TestACountIsWrittenWhileTheRepeatsLastAndWhenTheyEnd(t *testing.T) {
 			warn(r, pod("shop", "web"), "note")
 			time.Sleep(time.Minute)
 		}
-		wantTotals(t, &api, 1, 36)
+		api.WantTotals(t, 1, 36)
 		time.Sleep(12 * time.Minute)
-		wantTotals(t, &api, 1, 40)
+		api.WantTotals(t, 1, 40)
 		expect.Equal(t, "requests", api.Requests(), 4)
 	})
 }
@@ -257,7 +250,7 @@ func TestNoCountIsLostWhenThereAreTooManySeries(t *testing.T) {
 			}
 		}
 		expect.NoError(t, r.OnShutdown(t.Context()))
-		wantTotals(t, &api, 10_100, 30_300)
+		api.WantTotals(t, 10_100, 30_300)
 	})
 }
 
@@ -273,7 +266,7 @@ func TestSavingAnEventCostsNoExtraWrite(t *testing.T) {
 		}
 		expect.NoError(t, r.OnShutdown(t.Context()))
 		expect.Equal(t, "stats", r.Stats(), flush.Stats{Accepted: 3, Delivered: 3})
-		wantTotals(t, &api, 1, 100)
+		api.WantTotals(t, 1, 100)
 	})
 }
 

@@ -54,7 +54,7 @@ func TestFinalCountsAreWrittenHoweverTheRecorderStops(t *testing.T) {
 					warn(r, pod("shop", "web"), "note")
 				}
 				expect.NoError(t, stop(t, r))
-				wantTotals(t, &api, 1, 10)
+				api.WantTotals(t, 1, 10)
 			})
 		})
 	}
@@ -69,7 +69,7 @@ func TestWithAStoreCountsAreSentAtTheSignal(t *testing.T) {
 		}
 		_, err := shutDown(t, r, func() {
 			time.Sleep(time.Millisecond)
-			wantTotals(t, &api, 1, 10)
+			api.WantTotals(t, 1, 10)
 		})
 		expect.NoError(t, err)
 	})
@@ -94,7 +94,7 @@ func TestForbiddenNamespacesDoNotHoldUpAnAllowedOne(t *testing.T) {
 					}
 				})
 				expect.NoError(t, err)
-				wantTotals(t, &api, 100, 100)
+				api.WantTotals(t, 100, 100)
 				if r.Stats().Rejected != int64(c.forbidden) || api.Requests() >= 3*c.forbidden {
 					t.Errorf("%+v after %d requests\n%s", r.Stats(), api.Requests(), log)
 				}

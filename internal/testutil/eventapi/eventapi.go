@@ -9,6 +9,7 @@ import (
 	"path"
 	"strings"
 	"sync"
+	"testing"
 	"time"
 
 	"k8s.io/client-go/rest"
@@ -58,6 +59,14 @@ func (s *Server) Totals() (events, occurrences int) {
 		occurrences += max(1, count, series.Count)
 	}
 	return len(s.events), occurrences
+}
+
+// WantTotals checks what [Server.Totals] returns.
+func (s *Server) WantTotals(tb testing.TB, events, occurrences int) {
+	tb.Helper()
+	if gotEvents, gotOccurrences := s.Totals(); gotEvents != events || gotOccurrences != occurrences {
+		tb.Errorf("got %d Events for %d occurrences, want %d for %d", gotEvents, gotOccurrences, events, occurrences)
+	}
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
