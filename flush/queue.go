@@ -89,7 +89,7 @@ func NewQueue[T any](name string, sink Sink[T], opts QueueOptions) (*Queue[T], e
 
 	q := &Queue[T]{name: name, sink: sink, opts: opts, idPrefix: randomName() + "-", epoch: time.Now()}
 	q.logs.init(name, opts.Logger)
-	q.member = window.NewMember(&window.Part{Name: name, Log: opts.Logger, Queue: driver[T]{q}})
+	q.member = window.NewMember(&window.Part{Name: name, Log: opts.Logger, FallbackLog: defaultLogger(), Queue: driver[T]{q}})
 	ref := weak.Make(q)
 	window.Register(func() window.Queue {
 		if q := ref.Value(); q != nil {
@@ -268,6 +268,7 @@ func (q *Queue[T]) OnShutdown(ctx context.Context) error {
 		d.Hurry(window.PlanUntil(now, deadline, context.DeadlineExceeded))
 		defer context.AfterFunc(ctx, leave)()
 	}
+	defer window.Release(d)
 	return d.Close()
 }
 

@@ -11,7 +11,7 @@ import (
 // member lets the manager register a hook or a queue as soon as it is added.
 type member = window.Member
 
-// Runnable gives a manager the cleanup of state that belongs to no server.
+// Runnable gives a manager, or serve.Run, the cleanup of state that belongs to no server.
 type Runnable struct{ member }
 
 // NewRunnable returns a runnable for mgr.Add that calls state's OnShutdown at
@@ -19,14 +19,15 @@ type Runnable struct{ member }
 // is an error from Add or Start.
 func NewRunnable(name string, state AppShutdown) *Runnable {
 	part := window.StatePart(name, state)
+	part.FallbackLog = defaultLogger()
 	if strings.TrimSpace(name) == "" {
 		part.Err = errors.New("flush.NewRunnable: the name is empty")
 	}
 	return &Runnable{window.NewMember(part)}
 }
 
-// Start blocks until ctx ends. Under lastcall's manager that is all, since the
-// manager runs the hook. Anywhere else it then runs the hook itself, under the
+// Start blocks until ctx ends. Under lastcall's manager or serve.Run that is all,
+// because they run the hook. Anywhere else it then runs the hook itself, under the
 // ceiling that LASTCALL_GRACE_PERIOD gives.
 func (r *Runnable) Start(ctx context.Context) error { return window.PartOf(r).Start(ctx) }
 

@@ -11,8 +11,9 @@ import (
 // AppShutdown is application state that knows how to drain itself.
 type AppShutdown interface {
 	// OnShutdown is called at the signal, beside the drain, so requests may
-	// still be using the state: see [AfterDrain]. ctx ends at the ceiling. Its
-	// deadline is an upper bound, because the window can shrink.
+	// still be using the state: see [AfterDrain]. ctx ends at the ceiling, the
+	// time limit of the whole shutdown. That can be before the deadline of ctx, if
+	// the Pod turns out to have less time.
 	//
 	// It is called once for each server or [Runnable] that holds the state (see
 	// [Once]), and not at all when serving ends without a signal.
@@ -58,8 +59,9 @@ func (o *once) OnShutdown(ctx context.Context) error {
 }
 
 // AfterDrain puts off the cleanup of what requests and reconciles still use,
-// such as a pool or a tracer, until [Drained]. If the drain lasts until the
-// ceiling, the cleanup does not run and is reported.
+// such as a tracer, until [Drained]. If the drain lasts until the ceiling, the
+// cleanup does not run and is reported. For what hooks or sinks use too, see
+// [AfterFlush].
 func AfterDrain(state AppShutdown) AppShutdown {
 	return &afterDrain{window.Wrapper{Inner: state}}
 }
@@ -77,9 +79,28 @@ func (a *afterDrain) OnShutdown(ctx context.Context) error {
 	return a.Inner.OnShutdown(ctx)
 }
 
-// Drained returns a channel that, in a hook, is closed once servers and
-// runnables have stopped. That may never happen, so wait for ctx too. Outside a
-// hook the channel is closed already.
+// AfterFlush puts off the cleanup of what hooks and sinks still use, such as a
+// connection pool, until all other hooks have returned and the queues have closed.
+// If that takes until the ceiling, the cleanup does not run and is reported.
+//
+// In a hook, the result's OnShutdown returns at once, and the shutdown runs the
+// cleanup later. Anywhere else it runs the cleanup itself.
+func AfterFlush(state AppShutdown) AppShutdown {
+	return &afterFlush{window.Wrapper{Inner: state}}
+}
+
+type afterFlush struct{ window.Wrapper }
+
+func (a *afterFlush) OnShutdown(ctx context.Context) error {
+	if window.AfterFlush(ctx, a.Inner.OnShutdown) {
+		return nil
+	}
+	return a.Inner.OnShutdown(ctx)
+}
+
+// Drained returns a channel that, in a hook, is closed once servers, runnables and
+// the goroutines that they started with [Go] have ended. That may never happen, so
+// wait for ctx too. Outside a hook the channel is closed already.
 func Drained(ctx context.Context) <-chan struct{} { return window.Drained(ctx) }
 
 // await waits for done, and prefers it to the end of ctx.

@@ -242,14 +242,18 @@ func (d driver[T]) Rescue(plan window.Plan) {
 
 // ReportStray leaves the messages pending: they are lost only if the process
 // now exits, as it usually does.
-func (d driver[T]) ReportStray(log logr.Logger) {
+func (d driver[T]) ReportStray(log logr.Logger) window.Counts {
 	q := d.q
 	q.mu.Lock()
 	pending, news := q.stats.Pending, q.stats.Accepted > q.strayReported
 	q.strayReported = q.stats.Accepted
 	q.mu.Unlock()
-	if news {
-		q.adoptLogger(log)
-		q.logEviction(0, pending, errStray, "hint", strayHint)
+	if !news {
+		return window.Counts{}
 	}
+	q.adoptLogger(log)
+	q.logEviction(0, pending, errStray, "hint", strayHint)
+	counts := d.Counts()
+	counts.Abandoned, counts.Pending = counts.Abandoned+counts.Pending, 0
+	return counts
 }

@@ -59,7 +59,7 @@ func newElection(m *Manager, cfg *rest.Config, opts ctrl.Options) (*election, er
 
 func (e *election) start() {
 	w := e.m.window
-	w.Go(w.Live(), window.Task{Kind: window.Lease, Name: e.lock.Describe(), Run: e.run, Due: e.m.leader.idle})
+	w.Go(w.Live(), window.Task{Kind: window.Lease, Name: e.lock.Describe(), Run: e.run, Due: e.m.leader.Ended()})
 }
 
 // run holds the lease, or stands by for it, until leader-only work has ended.
@@ -81,12 +81,12 @@ func (e *election) run(ctx context.Context) error {
 			e.lose()
 		}
 		return nil
-	case <-e.m.leader.idle:
+	case <-e.m.leader.Ended():
 	}
 
 	// A lease that was won as the signal came is given back in any case: no
 	// work has run under it.
-	release := e.release || !e.m.leader.wasElected()
+	release := e.release || !isClosed(e.m.elected)
 	stop()
 	if !release {
 		e.lock.endWrites()
@@ -113,13 +113,13 @@ func (e *election) giveBack(ctx context.Context) {
 // its own. The rest of a shutdown happens only if that work really has stopped.
 func (e *election) lose() {
 	m, w := e.m, e.m.window
-	m.leader.cancel(errLeaseLost)
+	m.leader.Cancel(errLeaseLost)
 	e.log.Error(errLeaseLost, "Lost the lease", "lock", e.lock.Describe())
-	if m.hooksOnFailure || w.Signalled() {
+	if w.RunsHooksOnFailure() || w.Signalled() {
 		timeout := time.NewTimer(lostLeaseWait)
 		defer timeout.Stop()
 		select {
-		case <-m.leader.idle:
+		case <-m.leader.Ended():
 			w.FailAsSignal(errLeaseLost)
 			return
 		case <-timeout.C:
@@ -135,5 +135,14 @@ type quietOnCancel struct{ logr.LogSink }
 func (s quietOnCancel) Error(err error, msg string, keysAndValues ...any) {
 	if !errors.Is(err, context.Canceled) {
 		s.LogSink.Error(err, msg, keysAndValues...)
+	}
+}
+
+func isClosed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
 	}
 }

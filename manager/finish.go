@@ -9,9 +9,6 @@ import (
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
-// finishKey holds the context that ends a leader-only reconcile's extra time.
-type finishKey struct{}
-
 // FinishInFlight lets a reconcile that is running at the signal finish, on a
 // context that stays live until the ceiling, and starts no new ones. Losing the
 // lease still cancels it at once, and ReconciliationTimeout still applies.
@@ -24,12 +21,9 @@ func FinishInFlight[R comparable](r reconcile.TypedReconciler[R]) reconcile.Type
 		if ctx.Err() == context.Canceled || w != nil && w.IsStopping() {
 			return reconcile.Result{}, nil // the next leader lists everything again
 		}
-		limit, leaderOnly := ctx.Value(finishKey{}).(context.Context)
-		switch {
-		case w == nil:
-			limit = context.Background()
-		case !leaderOnly:
-			limit = w.Live()
+		limit := context.Background()
+		if w != nil {
+			limit = window.LiveFor(ctx)
 		}
 		extended, cancel := detach(ctx, limit)
 		defer cancel(nil)

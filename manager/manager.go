@@ -14,10 +14,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
-	crmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/recorder"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
+	"github.com/lastcall-k8s/lastcall/internal/report"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
@@ -37,27 +37,28 @@ type Manager struct {
 	log      logr.Logger
 	window   *window.Window
 	cache    cache.Cache
-	pod      *ownPod     // nil outside a Pod
-	election *election   // nil without leader election
-	leader   *leaderWork // what runs only while this replica leads
+	pod      *ownPod       // It is nil outside a Pod.
+	election *election     // It is nil without leader election.
+	leader   *window.Group // It holds what runs only while this replica leads.
 
-	base context.Context // from BaseContext
+	base context.Context // It comes from the BaseContext option.
 	// work is the context of runnables: the window's, ended also by base.
 	work    context.Context
 	endWork context.CancelCauseFunc
 
-	hooksOnFailure   bool
 	getWebhookServer func() webhook.Server
 	leaseEvents      recorder.Provider
 	logLimits        func()
-	logStockServer   sync.Once
 
-	started, synced, hasServer atomic.Bool
-	report                     atomic.Pointer[Report]
+	started         atomic.Bool
+	synced, elected chan struct{}
+	report          atomic.Pointer[Report]
 
-	mu     sync.Mutex
-	stages [stageCount]stage
-	added  map[crmanager.Runnable]bool // only lastcall's own types
+	mu                sync.Mutex
+	stages            [stageCount]stage
+	caches            []hasCache            // These are the ones that the start waits for.
+	servers           map[*window.Part]bool // These are lastcall's own servers.
+	stockWebhookPorts []int
 }
 
 var _ ctrl.Manager = (*Manager)(nil)
@@ -78,15 +79,18 @@ func New(cfg *rest.Config, opts ctrl.Options, shutdown Options) (*Manager, error
 	}
 	m := &Manager{
 		log: opts.Logger.WithName("lastcall"), base: context.Background(),
-		hooksOnFailure: shutdown.RunHooksOnFailure, added: map[crmanager.Runnable]bool{},
+		synced: make(chan struct{}), elected: make(chan struct{}), servers: map[*window.Part]bool{},
 	}
 	if opts.BaseContext != nil {
 		m.base = opts.BaseContext()
 	}
-	m.window = window.New(window.Config{Budget: budget, Log: m.log, Values: m.base, OnPhase: m.enterPhase})
+	m.window = window.New(window.Config{
+		Budget: budget, Log: m.log, Values: m.base, OnPhase: m.enterPhase,
+		RunHooksOnFailure: shutdown.RunHooksOnFailure, Started: m.synced,
+	})
 	m.work, m.endWork = context.WithCancelCause(m.window.Work())
-	m.leader = newLeaderWork(m.work, m.window.Live())
-	m.logLimits = sync.OnceFunc(func() { m.writeLimits(opts.GracefulShutdownTimeout, budget.DrainDelay) })
+	m.leader = m.window.NewGroup(m.work)
+	m.logLimits = sync.OnceFunc(func() { m.writeLimits(opts.GracefulShutdownTimeout) })
 
 	// All that can be refused comes before the stock manager binds its ports.
 	if err := m.setWebhookServer(opts); err != nil {
@@ -140,7 +144,7 @@ func (m *Manager) GetFieldIndexer() client.FieldIndexer { return m.cache }
 
 // Elected is closed when leader-only runnables have been started. That never
 // happens after the signal.
-func (m *Manager) Elected() <-chan struct{} { return m.leader.elected }
+func (m *Manager) Elected() <-chan struct{} { return m.elected }
 
 // Start runs everything that was added, and the shutdown when ctx ends or
 // something fails. It returns at the ceiling at the latest, and the process
@@ -160,9 +164,9 @@ func (m *Manager) Start(ctx context.Context) error {
 	})
 	stopWatchingBase()
 
-	report := newReport(result)
-	m.report.Store(&report)
-	m.writeTerminationLog(report)
+	account := report.Of(result)
+	m.report.Store(publicReport(account))
+	m.writeTerminationLog(account)
 	return result.Err
 }
 
@@ -174,20 +178,20 @@ func (m *Manager) enterPhase(phase window.Phase) {
 	recordPhase(phase)
 	ceilingGauge.Set(limits.Ceiling.Seconds())
 	if phase == window.Draining {
-		m.writeTerminationLog(reportOf(OutcomeStopping, limits))
-		m.logLimits() // if the Pod has not answered yet
+		m.writeTerminationLog(report.Stopping(limits))
+		m.logLimits() // The Pod may not have answered yet.
 	}
 }
 
-// writeLimits logs the limits, and each setting that they override.
-func (m *Manager) writeLimits(timeout, delay *time.Duration) {
-	m.window.LogLimits(m.hasServer.Load())
-	limits := m.window.Limits()
-	if timeout != nil && *timeout != limits.Ceiling {
+func (m *Manager) writeTerminationLog(r report.Report) {
+	r.Write(m.log, report.File{Path: m.pod.messagePath(), Containers: m.pod.containers()})
+}
+
+// writeLimits logs the limits, and says so if they override the timeout.
+func (m *Manager) writeLimits(timeout *time.Duration) {
+	m.window.LogLimits()
+	if ceiling := m.window.Limits().Ceiling; timeout != nil && *timeout != ceiling {
 		m.log.Info("GracefulShutdownTimeout is overridden: it can only lower the ceiling",
-			"timeout", timeout.String(), "ceiling", limits.Ceiling.String())
-	}
-	if delay != nil && *delay != limits.DrainDelay {
-		m.log.Info("The drain delay is cut to half the ceiling", "requested", delay.String(), "used", limits.DrainDelay.String())
+			"timeout", timeout.String(), "ceiling", ceiling.String())
 	}
 }

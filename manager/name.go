@@ -2,37 +2,25 @@ package manager
 
 import (
 	"cmp"
-	"fmt"
-	"path"
 	"reflect"
-	"runtime"
-	"strings"
 
 	crmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
-// describe returns the name and kind under which a runnable is reported.
-func describe(r crmanager.Runnable) (string, window.Kind) {
-	typeName := strings.TrimPrefix(fmt.Sprintf("%T", r), "*")
-	switch r := r.(type) {
-	case *crmanager.Server:
-		return cmp.Or(r.Name, typeName), window.Runnable
-	case interface{ Name() string }:
-		return cmp.Or(r.Name(), typeName), window.Runnable
-	case crmanager.RunnableFunc:
-		name := runtime.FuncForPC(reflect.ValueOf(r).Pointer()).Name()
-		return strings.TrimSuffix(path.Base(name), "-fm"), window.Runnable
+// taskFor returns the task that runs r, with the name and kind that reports use.
+func taskFor(r crmanager.Runnable) window.Task {
+	task := window.TaskFor(r)
+	if server, ok := r.(*crmanager.Server); ok {
+		task.Name = cmp.Or(server.Name, task.Name)
 	}
 	// A controller's type is internal, and has its name only as a field.
 	if v := reflect.Indirect(reflect.ValueOf(r)); v.Kind() == reflect.Struct &&
 		v.Type().PkgPath() == "sigs.k8s.io/controller-runtime/pkg/internal/controller" {
 		if name := v.FieldByName("Name"); name.Kind() == reflect.String {
-			return name.String(), window.Controller
+			task.Name, task.Kind = name.String(), window.Controller
 		}
 	}
-	return typeName, window.Runnable
+	return task
 }
-
-func isPointer(r crmanager.Runnable) bool { return reflect.ValueOf(r).Kind() == reflect.Pointer }

@@ -1,9 +1,7 @@
 package manager
 
 import (
-	"errors"
 	"flag"
-	"fmt"
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/internal/setting"
@@ -51,15 +49,7 @@ func (o *Options) BindFlags(fs *flag.FlagSet) {
 
 // budget merges the options with the variables.
 func (o *Options) budget(timeout *time.Duration) (window.Budget, error) {
-	budget, err := window.BudgetFromEnv()
-	if budget.Option = o.GracePeriod; o.GracePeriod < 0 {
-		err = errors.Join(err, fmt.Errorf("option GracePeriod is negative: %s", o.GracePeriod))
-	}
-	if o.DrainDelay != nil {
-		if budget.DrainDelay = new(*o.DrainDelay); *o.DrainDelay < 0 {
-			err = errors.Join(err, fmt.Errorf("option DrainDelay is negative: %s", *o.DrainDelay))
-		}
-	}
+	budget, err := window.BudgetFromOptions(o.GracePeriod, o.DrainDelay)
 	if timeout != nil {
 		budget.Timeout = *timeout
 	}

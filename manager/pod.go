@@ -162,3 +162,13 @@ func (p *ownPod) messagePath() string {
 	}
 	return paths[0]
 }
+
+// containers returns how many containers share the Pod's room for termination
+// messages, or 0 if that is not known.
+func (p *ownPod) containers() int {
+	if p == nil || p.seen.Load() == nil {
+		return 0
+	}
+	spec := &p.seen.Load().Spec
+	return len(spec.Containers) + len(spec.InitContainers) + len(spec.EphemeralContainers)
+}

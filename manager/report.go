@@ -2,6 +2,8 @@ package manager
 
 import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/lastcall-k8s/lastcall/internal/report"
 )
 
 // ReportVersion is the version of the JSON form of a [Report].
@@ -53,12 +55,14 @@ type Report struct {
 // ParticipantReport is the account of one thing that the shutdown waited for.
 type ParticipantReport struct {
 	Name string `json:"name"`
-	// Kind is "hook", "server", "controller", "runnable", "cache" or "lease".
+	// Kind is "hook", "server", "controller", "runnable", "goroutine", "cache"
+	// or "lease".
 	Kind    string  `json:"kind"`
 	Outcome Outcome `json:"outcome"`
 	// Duration is measured from the signal.
 	Duration metav1.Duration `json:"duration"`
-	// Detail says what a server was still doing when it was cut off.
+	// Detail says what a server was still doing when it was cut off, or how many
+	// goroutines were still running.
 	Detail string `json:"detail,omitempty"`
 	// Err is why the participant did not finish, or nil.
 	Err error `json:"-"`
@@ -73,4 +77,21 @@ type QueueReport struct {
 	Parked    int64  `json:"parked,omitempty"`
 	Abandoned int64  `json:"abandoned,omitempty"`
 	Refused   int64  `json:"refused,omitempty"`
+}
+
+// publicReport converts the report. Package serve writes it too, and so its own
+// form cannot use Kubernetes' types.
+func publicReport(r report.Report) *Report {
+	public := &Report{
+		Version: r.Version, Outcome: Outcome(r.Outcome),
+		GracePeriod: metav1.Duration(r.GracePeriod), Ceiling: metav1.Duration(r.Ceiling), Duration: metav1.Duration(r.Duration),
+	}
+	for _, q := range r.Queues {
+		public.Queues = append(public.Queues, QueueReport(q))
+	}
+	for _, p := range r.Participants {
+		public.Participants = append(public.Participants,
+			ParticipantReport{p.Name, string(p.Kind), Outcome(p.Outcome), metav1.Duration(p.Duration), p.Detail, p.Err})
+	}
+	return public
 }

@@ -31,112 +31,77 @@ type endpoint struct {
 	listener *listener
 	tls      *tls.Config // nil for plain HTTP
 	log      logr.Logger
+	server   *http.Server
+	accepted chan struct{}
 	// drain is set when serving begins, and publishes the fields above.
 	drain atomic.Pointer[drain]
 }
 
 func newEndpoint(opts Options) *endpoint {
-	e := &endpoint{opts: opts}
+	e := &endpoint{opts: opts, accepted: make(chan struct{})}
 	if opts.Listener != nil {
 		e.listener = &listener{Listener: opts.Listener}
 	}
 	return e
 }
 
-// Listen implements [window.ServerPart].
-func (e *endpoint) Listen() (err error) {
+// Listen implements [window.Server].
+func (e *endpoint) Listen() (_ net.Addr, err error) {
 	if !e.opts.PlainHTTP {
 		if e.tls, err = tlsConfig(e.opts, func() logr.Logger { return e.log }); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	if e.listener == nil {
 		bound, err := net.Listen("tcp", e.opts.address())
 		if err != nil {
-			return err
+			return nil, err
 		}
 		e.listener = &listener{Listener: bound}
 	}
-	return nil
+	return e.listener.Addr(), nil
 }
 
-// release closes a listener that came with the options, however Start ended.
-func (e *endpoint) release() {
-	if e.opts.Listener != nil {
+// Serve implements [window.Server].
+func (e *endpoint) Serve(ctx context.Context) error {
+	defer close(e.accepted)
+	e.log = logr.FromContextOrDiscard(ctx)
+	d := newDrain(ctx, e.opts.WebhookMux, func() bool { return window.IsStopping(ctx) })
+	e.server = e.httpServer(d)
+	e.drain.Store(d)
+	err := e.server.Serve(trackingListener{e.listener, d, e.tls})
+	if e.listener.stopped.Load() {
+		return nil
+	}
+	return fmt.Errorf("accepting on %v: %w", e.listener.Addr(), err)
+}
+
+// Retire implements [window.Server].
+func (*endpoint) Retire(time.Time) {}
+
+// Drain implements [window.Server].
+func (e *endpoint) Drain(latest time.Time) {
+	e.listener.stop()
+	<-e.accepted
+	e.drain.Load().run(latest, e.server)
+}
+
+// Close implements [window.Server].
+func (e *endpoint) Close() {
+	if e.listener != nil {
 		e.listener.Close()
+	}
+	if d := e.drain.Load(); d != nil {
+		d.closeAll()
 	}
 }
 
-// InFlight implements [window.ServerPart].
+// InFlight implements [window.Server].
 func (e *endpoint) InFlight() string {
 	if d := e.drain.Load(); d != nil {
 		return describeCut(d.routesInFlight())
 	}
 	return ""
-}
-
-// Serve implements [window.ServerPart].
-func (e *endpoint) Serve(ctx context.Context, w *window.Window) error {
-	if e.log = e.opts.Logger; e.log.GetSink() == nil {
-		e.log = w.Log()
-	}
-	e.log = e.log.WithValues("server", e.opts.Name)
-
-	// These two are the window's, but can also end for this server alone.
-	stopping, stop := context.WithCancel(w.Work())
-	defer stop()
-	live, cut := context.WithCancelCause(context.WithValue(w.Live(), stoppingKey{}, stopping.Done()))
-	d := newDrain(live, e.opts.WebhookMux, func() bool { return w.IsStopping() || ctx.Err() != nil })
-	defer d.closeAll()
-	defer cut(window.ErrShuttingDown)
-	defer context.AfterFunc(live, d.closeAll)()
-	defer e.listener.Close()
-	server := e.httpServer(d)
-	e.drain.Store(d)
-	e.log.Info("Serving", "address", fmt.Sprint(e.listener.Addr()), "tls", e.tls != nil)
-
-	accepting := make(chan struct{})
-	go func() {
-		defer close(accepting)
-		err := server.Serve(trackingListener{e.listener, d, e.tls})
-		if !e.listener.stopped.Load() && live.Err() == nil {
-			w.Fail(fmt.Errorf("server %q: accepting on %v: %w", e.opts.Name, e.listener.Addr(), err))
-		}
-	}()
-
-	select {
-	case <-ctx.Done():
-	case <-stopping.Done():
-	}
-	stop()
-	began, overran := time.Now(), make(chan error, 1)
-	if w.IsStopping() {
-		<-w.DelayOver()
-		began = w.OpenedAt()
-	} else {
-		// The window has not opened, so it will not cut this drain.
-		ceiling := w.Limits().Ceiling
-		defer time.AfterFunc(ceiling, func() {
-			overran <- fmt.Errorf("server %q did not finish within %s: %w: %s",
-				e.opts.Name, ceiling, window.ErrCeilingExceeded, e.InFlight())
-			cut(window.ErrCeilingExceeded)
-		}).Stop()
-	}
-
-	e.listener.stop()
-	select {
-	case <-accepting:
-		// Waiting in case a client has more to say must not become an overrun.
-		d.run(began.Add(w.Limits().Ceiling/10*9), server)
-	case <-live.Done():
-	}
-	select {
-	case err := <-overran:
-		e.log.Error(err, "Server overran the ceiling")
-		return err
-	default:
-		return nil
-	}
 }
 
 func (e *endpoint) httpServer(d *drain) *http.Server {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"sync/atomic"
 
+	logf "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/lastcall-k8s/lastcall/flush"
@@ -41,7 +42,7 @@ func NewWithState[S flush.AppShutdown](opts Options, state S) *Server[S] {
 	e := newEndpoint(opts)
 
 	part := window.StatePart(opts.Name, state)
-	part.Log = opts.Logger
+	part.Log, part.FallbackLog = opts.Logger, logf.Log.WithName("lastcall")
 	if _, stateless := flush.AppShutdown(state).(flush.NoState); stateless {
 		part.Hook = nil
 	}
@@ -92,20 +93,16 @@ func (s *Server[S]) Start(ctx context.Context) error {
 	if s.started.Swap(true) {
 		return fmt.Errorf("server %q has already been started", part.Name)
 	}
-	defer s.endpoint.release()
 	if part.Server == nil && part.Hook == nil {
 		return part.Err
 	}
 	return part.Start(ctx)
 }
 
-type stoppingKey struct{}
-
 // Stopping returns, for the context of a request, a channel that is closed at
 // the signal, so that a stream or a WebSocket can say goodbye. The context
 // itself stays live until the ceiling. For a request that another kind of server
 // received, as in a test with httptest, the channel is never closed.
 func Stopping(ctx context.Context) <-chan struct{} {
-	stopping, _ := ctx.Value(stoppingKey{}).(<-chan struct{})
-	return stopping
+	return window.Stopping(ctx)
 }

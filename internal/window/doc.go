@@ -1,18 +1,19 @@
-// Package window is the shutdown engine behind the manager, the server and the
-// flush package. A [Window] opens at the signal, or at a failure, and ends when
-// its last participant does, or at the ceiling.
+// Package window is the one shutdown engine behind every public package. A
+// [Window] is one shutdown. It opens at the signal, or at a failure, and ends
+// when its last participant has ended, or at the ceiling.
 //
-//	            Stopping      DelayOver    drained    quiet          Live ends
-//	hooks       | run ================================>|                 |
-//	runnables   | cancelled, awaited ======>|          |                 |
-//	servers     | accept ======| finish ===>|          |                 |
-//	lease       | released after leader-only work ======================>|
-//	queues      | deliver, accept =====================| close, deliver >|
-//	caches      | live ................................................| stop
+// Start reading at [Window.Run], which holds the whole order under its diagram.
+// The other files each give it one thing:
 //
-// Each phase is a channel that closes once. [Window.Run] reads from top to
-// bottom in the order of this diagram.
+//	state.go    what opens the window, and what a failure leads to
+//	clock.go    the limits, and the timers that follow from them
+//	roster.go   who is still running, and how each one ended
+//	server.go   the steps of a server
+//	holders.go  which window closes which queue
+//	result.go   the account that Start returns and logs
 //
-// Locks are taken in the order process, Window; neither is held while a
-// participant's code runs.
+// Locks are taken in the order holders, Window, and then clock or roster. None is
+// held while a user's code runs.
+//
+// The package imports nothing of Kubernetes, so that a plain service need not.
 package window

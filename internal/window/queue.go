@@ -2,7 +2,7 @@ package window
 
 import (
 	"context"
-	"slices"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -27,8 +27,9 @@ type Queue interface {
 	// Rescue parks what a queue that no window holds has pending, if it has a
 	// store, and leaves it open.
 	Rescue(Plan)
-	// ReportStray logs what such a queue still has pending.
-	ReportStray(logr.Logger)
+	// ReportStray logs what such a queue still has pending, and returns the counts
+	// for the report, in which that is abandoned. Zero counts are left out.
+	ReportStray(logr.Logger) Counts
 }
 
 // Plan is the time that a queue has left.
@@ -68,83 +69,68 @@ func (p Plan) Within(other Plan) Plan {
 	return p
 }
 
-func (w *Window) plan() Plan {
-	plan := PlanUntil(w.openedAt, w.ceiling(), ErrCeilingExceeded)
-	if !w.abortAt.IsZero() {
-		plan = plan.Within(PlanToLeave(w.abortAt, context.Cause(w.live)))
-	}
-	plan.Log, plan.SaveAtOnce = w.log, w.budget.MayBeShorter
+// plan is the time that the queues of an open window have.
+func (r reading) plan() Plan {
+	plan := PlanUntil(r.openedAt, r.ceiling(), ErrCeilingExceeded)
+	plan.SaveAtOnce = r.budget.MayBeShorter
 	return plan
 }
 
-// currentPlan returns the plan of an open window.
-func (w *Window) currentPlan() (plan Plan, open bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.plan(), !w.openedAt.IsZero()
+// plan is the clock's plan, cut short by an abort.
+func (w *Window) plan() Plan {
+	cause, now := context.Cause(w.live), w.clock.read()
+	plan := now.plan()
+	if cause != nil && !now.abortedAt.IsZero() {
+		plan = plan.Within(PlanToLeave(now.abortedAt, cause))
+	}
+	plan.Log = w.log
+	return plan
 }
 
 // Hold makes the window close q after its hooks, servers and runnables. It
 // reports false if that moment has passed.
-func (w *Window) Hold(q Queue) bool {
-	process.Lock()
-	defer process.Unlock()
-	return w.hold(q)
-}
+func (w *Window) Hold(q Queue) bool { return process.hold(w, q) }
 
-func (w *Window) hold(q Queue) bool {
-	if w.sealed {
-		return false
-	}
-	if !slices.Contains(w.queues, q) {
-		w.queues = append(w.queues, q)
-	}
-	w.hurry(q)
-	return true
-}
-
-func (w *Window) hurryQueues() {
-	process.Lock()
-	defer process.Unlock()
-	for _, q := range w.queues {
-		w.hurry(q)
-	}
-}
-
-// hurry gives q the plan, unless a window that lives on needs the queue.
-func (w *Window) hurry(q Queue) {
-	plan, open := w.currentPlan()
-	if heir := w.heir(q); open && (heir == nil || heir.IsStopping()) {
-		q.Hurry(plan)
-	}
-}
-
-// closeQueues closes the queues that no other window needs, and flushes and
-// passes on the rest.
+// closeQueues closes the queues that no other window needs, and flushes the rest.
 func (w *Window) closeQueues() []QueueResult {
-	plan, _ := w.currentPlan()
-	var own, passed []Queue
-	process.Lock()
-	w.sealed = true
-	for _, q := range w.queues {
-		if heir := w.heir(q); heir != nil && heir.hold(q) {
-			passed = append(passed, q)
-		} else {
-			q.Hurry(plan)
-			own = append(own, q)
+	own, passedOn := process.divide(w)
+	results := make([]QueueResult, len(own))
+	var wg sync.WaitGroup
+	for i, q := range own {
+		wg.Go(func() {
+			err := q.Close()
+			results[i] = QueueResult{q.Name(), q.Counts(), err}
+		})
+	}
+	for _, q := range passedOn {
+		wg.Go(func() { _ = q.Flush(w.live) }) // The window that closes it reports any loss.
+	}
+	wg.Wait()
+	return results
+}
+
+// rescueForgottenQueues parks what the queues that no window holds have pending.
+// It runs while there is still time, if the window is about to reach its ceiling.
+func (w *Window) rescueForgottenQueues() { rescue(process.forgottenWhileStopping(), w.plan()) }
+
+// leaveProcess takes the window out of the process. The last one to leave
+// rescues the queues that none of them held, and reports them.
+func (w *Window) leaveProcess() []QueueResult {
+	forgotten, plan := process.leave(w), w.plan()
+	rescue(forgotten, plan.Within(PlanToLeave(time.Now(), plan.Cause)))
+	var results []QueueResult
+	for _, q := range forgotten {
+		if counts := q.ReportStray(w.log); counts != (Counts{}) {
+			results = append(results, QueueResult{Name: q.Name(), Counts: counts})
 		}
 	}
-	w.queues = own
-	process.Unlock()
-
-	results := make([]QueueResult, len(own))
-	each(slices.Concat(own, passed), func(i int, q Queue) {
-		if i >= len(own) {
-			_ = q.Flush(w.live) // the heir reports whatever is lost
-			return
-		}
-		err := q.Close()
-		results[i] = QueueResult{q.Name(), q.Counts(), err}
-	})
 	return results
+}
+
+func rescue(queues []Queue, plan Plan) {
+	var wg sync.WaitGroup
+	for _, q := range queues {
+		wg.Go(func() { q.Rescue(plan) })
+	}
+	wg.Wait()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"time"
 
@@ -18,8 +19,8 @@ const (
 	Finished    Outcome = "finished"
 	Failed      Outcome = "failed"
 	Overran     Outcome = "overran"
-	Interrupted Outcome = "interrupted" // by an abort
-	Skipped     Outcome = "skipped"     // a hook, without a signal
+	Interrupted Outcome = "interrupted" // It was running at an abort.
+	Skipped     Outcome = "skipped"     // It is a hook, and there was no signal.
 )
 
 // Result is the account of a window.
@@ -50,33 +51,25 @@ type QueueResult struct {
 	Err error
 }
 
-func (w *Window) anyOverran() bool {
+func (w *Window) result(tasks []record, stacks map[string]string, queues []QueueResult) Result {
+	now := w.clock.read()
+	r := Result{Limits: now.limits, Duration: now.elapsed(), Queues: queues}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slices.ContainsFunc(w.tasks, func(t *task) bool { return t.outcome == Overran })
-}
 
-func (w *Window) result(queues []QueueResult) Result {
-	r := Result{Limits: w.budget.Limits(), Duration: time.Since(w.openedAt), Queues: queues}
 	errs := slices.Clone(w.failures)
-	for _, t := range w.tasks {
-		if t.outcome == "" || t.outcome == Finished && t.Unlisted {
-			continue
-		}
+	for _, t := range tasks {
 		err := t.blame(r.Limits.Ceiling)
-		r.Tasks = append(r.Tasks, TaskResult{t.Kind, t.Name, t.outcome, t.duration, t.detail, err, w.stacks[t.label]})
-		if err == nil {
-			continue
-		}
+		r.Tasks = append(r.Tasks, TaskResult{t.Kind, t.Name, t.outcome, t.duration, t.detail, err, stacks[t.label]})
 		// The failure that opened the window is given once, with its name.
-		if i := slices.IndexFunc(errs, isError(t.err)); t.outcome == Failed && i >= 0 && i < len(w.failures) {
+		if i := slices.IndexFunc(errs[:len(w.failures)], isError(t.err)); t.outcome == Failed && i >= 0 {
 			errs[i] = err
-		} else {
+		} else if err != nil {
 			errs = append(errs, err)
 		}
 	}
-	if w.hookCtx == nil {
-		for _, hook := range w.hooks {
+	if w.hooks.ctx == nil {
+		for _, hook := range w.hooks.tasks {
 			r.Tasks = append(r.Tasks, TaskResult{Kind: Hook, Name: hook.Name, Outcome: Skipped})
 		}
 	}
@@ -88,15 +81,29 @@ func (w *Window) result(queues []QueueResult) Result {
 	if r.Err = errors.Join(errs...); len(errs) == 1 {
 		r.Err = errs[0]
 	}
+	if r.Overran() && r.Limits.Source == "default" {
+		r.Err = fmt.Errorf("%w (the grace period is not known, so %s was a guess: set %s or the GracePeriod option)",
+			r.Err, r.Limits.Grace, GracePeriodVar)
+	}
 	return r
 }
 
+// Overran reports whether anything was still running at the ceiling.
+func (r Result) Overran() bool {
+	return slices.ContainsFunc(r.Tasks, func(t TaskResult) bool { return t.Outcome == Overran })
+}
+
+// Abandoned reports whether a queue lost messages. That is not always an error.
+func (r Result) Abandoned() bool {
+	return slices.ContainsFunc(r.Queues, func(q QueueResult) bool { return q.Abandoned > 0 })
+}
+
 // blame returns the error, if any, that names the task.
-func (t *task) blame(ceiling time.Duration) error {
+func (t record) blame(ceiling time.Duration) error {
 	var err error
 	switch {
 	case t.outcome == Failed:
-		return fmt.Errorf("%s %q: %w", t.Kind, t.Name, t.err)
+		return Named(t.Kind, t.Name, t.err)
 	case t.outcome == Overran:
 		err = fmt.Errorf("%s %q did not finish within %s: %w", t.Kind, t.Name, ceiling, ErrCeilingExceeded)
 	case t.outcome == Interrupted && (t.Kind == Hook || t.detail != ""):
@@ -111,6 +118,15 @@ func (t *task) blame(ceiling time.Duration) error {
 		err = fmt.Errorf("%w: %w", err, t.err)
 	}
 	return err
+}
+
+// Named puts a participant's name in front of its error. A server's missing file
+// stays a PathError, because os.IsNotExist does not look into wrapped errors.
+func Named(kind Kind, name string, err error) error {
+	if missing, ok := err.(*fs.PathError); ok && kind == KindServer { //nolint:errorlint // Only an unwrapped one is meant.
+		return &fs.PathError{Op: fmt.Sprintf("%s %q: %s", kind, name, missing.Op), Path: missing.Path, Err: missing.Err}
+	}
+	return fmt.Errorf("%s %q: %w", kind, name, err)
 }
 
 // isCancellation reports whether err only repeats that the context has ended.
@@ -136,6 +152,6 @@ func (r Result) log(log logr.Logger) {
 		queues[i] = fmt.Sprintf("%s: %d accepted, %d delivered, %d rejected, %d parked, %d abandoned, %d refused",
 			q.Name, q.Accepted, q.Delivered, q.Rejected, q.Parked, q.Abandoned, q.Refused)
 	}
-	log.Info("Shutdown summary", "clean", r.Err == nil, "duration", r.Duration.Round(time.Millisecond).String(),
+	log.Info("Shutdown summary", "clean", r.Err == nil && !r.Abandoned(), "duration", r.Duration.Round(time.Millisecond).String(),
 		"ceiling", r.Limits.Ceiling.String(), "participants", participants, "queues", queues)
 }

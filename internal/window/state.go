@@ -3,46 +3,114 @@ package window
 import (
 	"context"
 	"errors"
-	"fmt"
-	"reflect"
+	"slices"
 )
 
-// State is flush.AppShutdown.
-type State interface {
-	OnShutdown(context.Context) error
-}
+// state is how far a window has come. It only moves down this list.
+type state int
 
-// Wrapper is embedded by state that adds a rule to other state.
-type Wrapper struct{ Inner State }
+const (
+	notOpened       state = iota
+	openedByFailure       // There is no drain delay, and hooks run only if the signal follows.
+	openedBySignal        // A failure that counts as the signal leads here too.
+	tooLateForHooks       // The queues that a hook may need are about to close.
+)
 
-func (w Wrapper) inner() State { return w.Inner }
-
-// StatePart returns the part that runs state's cleanup, with an error if state,
-// or what it wraps, is nil.
-func StatePart(name string, state State) *Part {
-	p := &Part{Name: name, Hook: func(ctx context.Context) error { return state.OnShutdown(ctx) }}
-	for layer := state; ; {
-		if IsNil(layer) {
-			p.Err = fmt.Errorf("%q: %w", name, ErrNilState)
-			return p
-		}
-		// Values without content are all equal, and identify nothing.
-		if v := reflect.ValueOf(layer); v.Comparable() && reflect.Indirect(v).Type().Size() > 0 {
-			p.States = append(p.States, layer)
-		}
-		wrapper, ok := layer.(interface{ inner() State })
-		if !ok {
-			return p
-		}
-		layer = wrapper.inner()
+// Fail opens the window because of err, which Run returns. It holds the whole
+// policy for failures.
+func (w *Window) Fail(err error) {
+	switch {
+	case !isClosed(w.started):
+		w.Abort(err)
+	case w.hooksOnFailure:
+		w.FailAsSignal(err)
+	default:
+		w.fail(err, openedByFailure) // Requests in flight finish, and queues deliver.
 	}
 }
 
-// ErrNilState refuses state that is nil.
-var ErrNilState = errors.New("state is nil; use flush.NoState{} if there is nothing to clean up")
+// FailAsSignal does what the signal does, and Run returns err.
+func (w *Window) FailAsSignal(err error) { w.fail(err, openedBySignal) }
 
-// IsNil reports whether value is nil, or a nil pointer or function.
-func IsNil(value any) bool {
-	v := reflect.ValueOf(value)
-	return !v.IsValid() || (v.Kind() == reflect.Pointer || v.Kind() == reflect.Func) && v.IsNil()
+// Abort ends the window at once: only parking is waited for. Run returns err.
+func (w *Window) Abort(err error) {
+	w.noticeSignal()
+	w.mu.Lock()
+	w.openAfterFailure(err, openedByFailure)
+	w.cut(Interrupted, err)
+	w.mu.Unlock()
+	process.hurry(w)
+}
+
+// RunsHooksOnFailure returns [Config.RunHooksOnFailure].
+func (w *Window) RunsHooksOnFailure() bool { return w.hooksOnFailure }
+
+func (w *Window) fail(err error, next state) {
+	w.noticeSignal()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.openAfterFailure(err, next)
+}
+
+// openAfterFailure records a failure, and opens. The caller holds the lock.
+func (w *Window) openAfterFailure(err error, next state) {
+	if !slices.ContainsFunc(w.failures, isError(err)) {
+		w.failures = append(w.failures, err)
+	}
+	w.open(next, err)
+}
+
+// noticeSignal runs before anything else is decided, so that an event which the
+// signal caused is never taken for a failure that came before it.
+func (w *Window) noticeSignal() {
+	if w.Signalled() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.open(openedBySignal, ErrShuttingDown)
+	}
+}
+
+// open moves to one of the two opened states. The caller holds the lock.
+func (w *Window) open(next state, cause error) {
+	previous := w.state
+	w.state = max(previous, next)
+	switch {
+	case previous == notOpened:
+		w.cause = cause
+		w.clock.start()
+		if next == openedByFailure {
+			w.drainDelayPassed.fire()
+		}
+		w.opened.fire()
+	case previous == openedByFailure && next == openedBySignal:
+		w.launchHooks() // Run may be past the point where it starts them.
+	}
+}
+
+// stopWaitingForSignal makes sure that no hook starts from now on.
+func (w *Window) stopWaitingForSignal() {
+	w.noticeSignal()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.state = tooLateForHooks
+}
+
+// awaitOpening returns why the window opened.
+func (w *Window) awaitOpening(signal context.Context) error {
+	select {
+	case <-signal.Done():
+		w.noticeSignal()
+	case <-w.opened.ch:
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.cause
+}
+
+func (w *Window) logOpening(cause error) {
+	text := "signal"
+	if !errors.Is(cause, ErrShuttingDown) {
+		text = cause.Error()
+	}
+	w.log.Info("Shutting down", "cause", text, "ceiling", w.Limits().Ceiling.String())
 }

@@ -2,14 +2,14 @@ package window
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"runtime/debug"
-	"slices"
-	"time"
+	"path"
+	"reflect"
+	"runtime"
+	"strings"
 )
 
-// Kind decides in which phase a participant is awaited.
+// Kind says what a participant is. It decides when the window waits for it.
 type Kind string
 
 // The kinds of participant.
@@ -18,9 +18,21 @@ const (
 	KindServer Kind = "server"
 	Controller Kind = "controller"
 	Runnable   Kind = "runnable"
+	Goroutine  Kind = "goroutine"
 	Lease      Kind = "lease"
 	Cache      Kind = "cache"
 )
+
+func (k Kind) stage() stage {
+	switch k {
+	case KindServer:
+		return servers
+	case Lease, Cache:
+		return support
+	default:
+		return runnables
+	}
+}
 
 // Task is a participant: something that the window waits for, and names.
 type Task struct {
@@ -32,120 +44,80 @@ type Task struct {
 	// Due, if set, is closed when it is the task's turn to end. Until then it
 	// only waits for others, and is not blamed at the ceiling.
 	Due <-chan struct{}
-	// OnFailure handles an error that comes before the window has opened. It
-	// must stop the window; the default is [Window.Fail].
-	OnFailure func(error)
+	// IsFailedStart, if set, recognises an error which shows that the start has
+	// failed, even if [Config.Started] was closed first.
+	IsFailedStart func(error) bool
 	// OnReturn, if set, is called once Run has returned.
 	OnReturn func()
 }
 
-// task is a Task with its record, which the window's lock guards.
-type task struct {
-	Task
-	label    string
-	inFlight func() string
-	outcome  Outcome // empty while it runs
-	duration time.Duration
-	detail   string
-	err      error
-}
-
 // Go runs a task. It reports false, and runs nothing, once the window has opened.
 func (w *Window) Go(ctx context.Context, t Task) bool {
+	if t.Kind == KindServer {
+		w.noteServer()
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.openedAt.IsZero() {
+	if w.state != notOpened {
 		return false
 	}
-	w.launch(ctx, &task{Task: t})
+	w.launch(ctx, t, t.Kind.stage())
 	return true
 }
 
-func (w *Window) launch(ctx context.Context, t *task) {
-	t.label = newLabel()
-	w.tasks = append(w.tasks, t)
-	w.running[t.Kind]++
+func (w *Window) launch(ctx context.Context, task Task, s stage) {
+	t := w.roster.add(task, s)
 	go func() {
-		ctx := withLabel(context.WithValue(ctx, taskKey{}, t), t.label)
-		Guard(func() error { return t.Run(ctx) }, func(err error) { w.finish(ctx, t, err) })
+		from := originOf(ctx)
+		from.window, from.task = w, t
+		ctx := withLabel(withOrigin(ctx, from), t.label)
+		Guard(func() error { return task.Run(ctx) }, func(err error) {
+			// The task counts as running until its failure has been handled, so the
+			// window cannot move on without it.
+			defer w.roster.leave(s)
+			w.finish(ctx, t, err)
+			if task.OnReturn != nil {
+				task.OnReturn()
+			}
+		})
 	}()
 }
 
-func (w *Window) finish(ctx context.Context, t *task, err error) {
-	w.mu.Lock()
+// finish records the end of a task. An error before the window has opened opens it.
+func (w *Window) finish(ctx context.Context, t *record, err error) {
 	w.noticeSignal()
 	w.noticeCeiling()
-	early := w.openedAt.IsZero()
-	if t.Kind != Hook && ctx.Err() != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.Cause(ctx))) {
-		err = nil // it stopped because it was told to
+	now := w.clock.read()
+	if t.Kind != Hook && (now.isOpen() || ctx.Err() != nil) && onlySaysStopped(err, context.Cause(ctx)) {
+		err = nil
 	}
+	if !w.roster.settle(t, err, now) {
+		return
+	}
+	w.log.Error(err, "Participant failed", append([]any{"kind", t.Kind, "name", t.Name}, PanicStack(err)...)...)
 	switch {
-	case early && err == nil:
-		w.tasks = slices.DeleteFunc(w.tasks, func(other *task) bool { return other == t })
-	case t.outcome != "": // it was cut off
-		t.err = err
+	case now.isOpen():
+	case t.IsFailedStart != nil && t.IsFailedStart(err):
+		w.Abort(err)
 	default:
-		t.outcome, t.err = Finished, err
-		if err != nil {
-			t.outcome = Failed
-		}
-		if !early {
-			t.duration = time.Since(w.openedAt)
-		}
-	}
-	failed := t.outcome == Failed
-	w.mu.Unlock()
-
-	if failed {
-		w.log.Error(err, "Participant failed", append([]any{"kind", t.Kind, "name", t.Name}, PanicStack(err)...)...)
-	}
-	// The task still counts as running, so the window cannot pass a phase
-	// before the failure has been handled.
-	if failed && early && t.OnFailure != nil {
-		t.OnFailure(err)
-	} else if failed && early {
 		w.Fail(err)
 	}
-	if t.OnReturn != nil {
-		t.OnReturn()
+}
+
+// Starter is a runnable, with or without a manager.
+type Starter interface{ Start(context.Context) error }
+
+// TaskFor returns the task that runs r. Its name is that of r's [Part], or else
+// what r's Name method gives, or else the name of r's function or type.
+func TaskFor(r Starter) Task {
+	if part := PartOf(r); part != nil {
+		return part.Task(r.Start)
 	}
-
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.running[t.Kind]--
-	w.advance()
-}
-
-func isError(target error) func(error) bool {
-	return func(err error) bool { return errors.Is(err, target) }
-}
-
-type panicError struct {
-	text, stack string
-}
-
-func (e *panicError) Error() string { return "panic: " + e.text }
-
-// Guard calls f and then done with its result, also when f panics or ends its
-// goroutine.
-func Guard(f func() error, done func(error)) {
-	err := errGoexit
-	defer func() {
-		if value := recover(); value != nil {
-			err = &panicError{fmt.Sprint(value), string(debug.Stack())}
-		}
-		done(err)
-	}()
-	err = f()
-}
-
-var errGoexit = errors.New("ended its goroutine with runtime.Goexit")
-
-// PanicStack returns a key and value for the log if [Guard] made err from a
-// panic, and otherwise nothing.
-func PanicStack(err error) []any {
-	if p, ok := errors.AsType[*panicError](err); ok {
-		return []any{"stack", p.stack}
+	task := Task{Kind: Runnable, Name: strings.TrimPrefix(fmt.Sprintf("%T", r), "*"), Run: r.Start}
+	if named, ok := r.(interface{ Name() string }); ok && named.Name() != "" {
+		task.Name = named.Name()
+	} else if v := reflect.ValueOf(r); v.Kind() == reflect.Func {
+		task.Name = strings.TrimSuffix(path.Base(runtime.FuncForPC(v.Pointer()).Name()), "-fm")
 	}
-	return nil
+	return task
 }

@@ -2,7 +2,7 @@ package window
 
 import (
 	"context"
-	"errors"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -10,85 +10,101 @@ import (
 	"github.com/go-logr/logr"
 )
 
-var (
-	// ErrCeilingExceeded is the cause of every cancellation at the ceiling.
-	ErrCeilingExceeded = errors.New("shutdown ceiling exceeded")
-
-	// ErrShuttingDown is the cause of the cancellation at the signal.
-	ErrShuttingDown error = shuttingDownError{}
-)
-
-// shuttingDownError is also context.Canceled, because net/http and others
-// return a context's cause where their callers look for that.
-type shuttingDownError struct{}
-
-func (shuttingDownError) Error() string        { return "shutting down: " + context.Canceled.Error() }
-func (shuttingDownError) Is(target error) bool { return target == context.Canceled }
-
-// Phase is how far a window has come.
+// Phase is how far a window has come, as the metrics name it.
 type Phase string
 
 // The phases, in order.
 const (
 	Running  Phase = "running"
-	Draining Phase = "draining" // servers, runnables and hooks are ending
-	Flushing Phase = "flushing" // queues deliver the rest
+	Draining Phase = "draining" // Servers, runnables and hooks are ending.
+	Flushing Phase = "flushing" // Queues deliver the rest.
 	Stopped  Phase = "stopped"
 )
 
 // Config configures a [Window].
 type Config struct {
 	Budget Budget
-	Log    logr.Logger
+	// Log defaults to slog's default logger.
+	Log logr.Logger
 	// Values gives its values, not its cancellation, to the window's contexts.
 	Values context.Context
+	// RunHooksOnFailure makes a failure after the start count as the signal.
+	RunHooksOnFailure bool
+	// Started, if set, is closed when the start is complete. A failure before that
+	// is a failed start.
+	Started <-chan struct{}
 	// OnPhase, if set, is called by Run and must not block.
 	OnPhase func(Phase)
 }
 
 // Window is one shutdown.
 type Window struct {
-	log     logr.Logger
-	onPhase func(Phase)
+	log            logr.Logger
+	hooksOnFailure bool
+	started        <-chan struct{}
+	onPhase        func(Phase)
 
 	work, live, support          context.Context
 	endWork, endLive, endSupport context.CancelCauseFunc
+	facts
 
-	delayOver, serversDrained, drained, quiet, cachesDue, idle, stacksTaken event
-
-	signal atomic.Pointer[context.Context] // set by Run
+	clock      clock
+	roster     roster
+	stacks     stackDump
+	limitsLine limitsLine
+	holding    holding // The lock of holders guards it.
+	signal     atomic.Pointer[context.Context]
 
 	mu       sync.Mutex
-	budget   Budget
-	openedAt time.Time
-	failures []error // what Fail, FailAsSignal and Abort were given
-	abortAt  time.Time
-	timers   []*time.Timer
+	state    state
+	cause    error   // It is why the window opened.
+	failures []error // They are what Fail, FailAsSignal and Abort were given.
 	parts    map[*Part]bool
-	hooks    []*task
-	hookCtx  context.Context // nil until the hooks have started
-	endHooks context.CancelCauseFunc
-	tasks    []*task
-	running  map[Kind]int
-	stacks   map[string]string // by task label
-	ended    bool
+	hooks    hookSet
+}
 
-	shared // guarded by process
+// facts are the things that become true, once each, during a shutdown.
+type facts struct {
+	opened           event
+	drainDelayPassed event // It is by the clock, or because the drain delay does not apply.
+	delayOver        event // Servers stop accepting.
+	requestsDrained  event
+	drained          event
+	flushed          event
+	cachesToldInTime event
+	waitingOver      event // The window was cut, and participants have had a moment to notice.
 }
 
 // New returns a window that has not opened.
 func New(cfg Config) *Window {
 	w := &Window{
-		log: cfg.Log, onPhase: cfg.OnPhase, budget: cfg.Budget,
-		delayOver: newEvent(), serversDrained: newEvent(), drained: newEvent(),
-		quiet: newEvent(), cachesDue: newEvent(), idle: newEvent(), stacksTaken: newEvent(),
-		parts: map[*Part]bool{}, running: map[Kind]int{},
+		log: Logger(cfg.Log), hooksOnFailure: cfg.RunHooksOnFailure, started: cfg.Started, onPhase: cfg.OnPhase,
+		facts:  facts{newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent()},
+		clock:  clock{budget: cfg.Budget},
+		roster: newRoster(), stacks: stackDump{done: make(chan struct{})},
+		holding: newHolding(), parts: map[*Part]bool{},
 	}
-	values := context.WithValue(context.WithoutCancel(cfg.Values), windowKey{}, w)
+	if w.started == nil {
+		w.started = closed
+	}
+	if w.onPhase == nil {
+		w.onPhase = func(Phase) {}
+	}
+	values := withOrigin(context.WithoutCancel(cfg.Values), origin{window: w})
 	w.work, w.endWork = context.WithCancelCause(values)
 	w.live, w.endLive = context.WithCancelCause(values)
 	w.support, w.endSupport = context.WithCancelCause(values)
 	return w
+}
+
+// Logger returns the first of the loggers that is set, or else slog's default.
+func Logger(choices ...logr.Logger) logr.Logger {
+	for _, log := range choices {
+		if log.GetSink() != nil {
+			return log
+		}
+	}
+	return logr.FromSlogHandler(slog.Default().Handler())
 }
 
 // Work is the context of runnables. It ends when the window opens, with
@@ -99,19 +115,22 @@ func (w *Window) Work() context.Context { return w.work }
 // when Run returns.
 func (w *Window) Live() context.Context { return w.live }
 
-// Support is the context of caches. It ends after the queues have closed.
+// Support is the context of caches. It ends after everything else has.
 func (w *Window) Support() context.Context { return w.support }
 
 // CachesDue is the [Task.Due] of caches. It is closed when Support ends, if that
 // leaves them time to stop.
-func (w *Window) CachesDue() <-chan struct{} { return w.cachesDue.ch }
+func (w *Window) CachesDue() <-chan struct{} { return w.cachesToldInTime.ch }
 
-// Stopping is closed when the window opens.
-func (w *Window) Stopping() <-chan struct{} { return w.work.Done() }
+// IsStopping reports whether the signal or a failure has come. Unlike the end of
+// [Window.Work] it does not lag the signal by a goroutine's wake-up.
+func (w *Window) IsStopping() bool { return w.opened.happened() || w.Signalled() }
 
-// IsStopping reports whether the window has opened. Unlike [Window.Stopping] it
-// does not lag the signal by a goroutine's wake-up.
-func (w *Window) IsStopping() bool { return w.work.Err() != nil || w.Signalled() }
+// Signalled reports whether the context given to Run has ended.
+func (w *Window) Signalled() bool {
+	signal := w.signal.Load()
+	return signal != nil && (*signal).Err() != nil
+}
 
 // DelayOver is closed when servers should stop accepting.
 func (w *Window) DelayOver() <-chan struct{} { return w.delayOver.ch }
@@ -120,58 +139,14 @@ func (w *Window) DelayOver() <-chan struct{} { return w.delayOver.ch }
 func (w *Window) Log() logr.Logger { return w.log }
 
 // Limits returns the limits in force.
-func (w *Window) Limits() Limits {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.budget.Limits()
-}
+func (w *Window) Limits() Limits { return w.clock.read().limits }
 
 // OpenedAt returns when the window opened, or zero.
-func (w *Window) OpenedAt() time.Time {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.openedAt
-}
+func (w *Window) OpenedAt() time.Time { return w.clock.read().openedAt }
 
 // Revise changes the budget. An open window takes the change only if that does
 // not lengthen it.
 func (w *Window) Revise(change func(*Budget)) {
-	w.mu.Lock()
-	budget := w.budget
-	change(&budget)
-	switch {
-	case w.openedAt.IsZero():
-		w.budget = budget
-	case w.live.Err() == nil && budget.Limits().Ceiling <= w.budget.Limits().Ceiling:
-		w.budget = budget
-		w.schedule()
-	}
-	w.mu.Unlock()
-	w.hurryQueues()
-}
-
-// Signalled reports whether the context given to Run has ended.
-func (w *Window) Signalled() bool {
-	signal := w.signal.Load()
-	return signal != nil && (*signal).Err() != nil
-}
-
-// event is a channel that may be closed more than once.
-type event struct {
-	ch   chan struct{}
-	fire func()
-}
-
-func newEvent() event {
-	ch := make(chan struct{})
-	return event{ch, sync.OnceFunc(func() { close(ch) })}
-}
-
-func isClosed(ch <-chan struct{}) bool {
-	select {
-	case <-ch:
-		return true
-	default:
-		return false
-	}
+	w.clock.revise(change)
+	process.hurry(w)
 }

@@ -1,4 +1,4 @@
-package manager
+package report
 
 import (
 	"bytes"
@@ -43,9 +43,14 @@ func drawResult(t *rapid.T) (result window.Result, overran, abandoning int) {
 func TestTerminationMessageFitsAndKeepsTheWorst(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		result, overran, abandoning := drawResult(t)
-		message := newReport(result).terminationMessage()
-		var got Report
-		if err := json.Unmarshal(message, &got); err != nil || len(message) > 4096 || bytes.ContainsRune(message, '\n') {
+		containers := rapid.SampledFrom([]int{0, 1, 3, 8, 20}).Draw(t, "containers")
+		message := Of(result).message(File{Containers: containers}.limit())
+		var got struct {
+			Queues       []Queue
+			Participants []struct{ Outcome window.Outcome }
+			Omitted      int
+		}
+		if err := json.Unmarshal(message, &got); err != nil || len(message) > min(4096, 12*1024/max(containers, 1)) || bytes.ContainsRune(message, '\n') {
 			t.Fatalf("%d bytes, %v: %s", len(message), err, message)
 		}
 		if all := len(result.Tasks) + len(result.Queues); len(got.Participants)+len(got.Queues)+got.Omitted != all {
@@ -60,7 +65,7 @@ func TestTerminationMessageFitsAndKeepsTheWorst(t *testing.T) {
 			}
 		}
 		for _, p := range got.Participants {
-			count(p.Outcome == OutcomeOverran)
+			count(p.Outcome == window.Overran)
 		}
 		for _, q := range got.Queues {
 			count(q.Abandoned > 0)

@@ -1,0 +1,32 @@
+package window
+
+import "sync"
+
+// event is something that happens once. Firing it again does nothing.
+type event struct {
+	ch   chan struct{}
+	fire func()
+}
+
+func newEvent() event {
+	ch := make(chan struct{})
+	return event{ch, sync.OnceFunc(func() { close(ch) })}
+}
+
+func (e event) happened() bool { return isClosed(e.ch) }
+
+func isClosed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}
+
+// closed is a channel for what has happened already.
+var closed = func() chan struct{} {
+	ch := make(chan struct{})
+	close(ch)
+	return ch
+}()

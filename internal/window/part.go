@@ -1,0 +1,133 @@
+package window
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/go-logr/logr"
+)
+
+// Part is what a server, a flush.Runnable or a queue brings to a window. All
+// but Name is optional.
+type Part struct {
+	Name string
+	// Log is the logger that the user chose. Without one, the part uses that of the
+	// window which it joins, or FallbackLog in a window of its own.
+	Log, FallbackLog logr.Logger
+	// Err is a bad setting, which is reported before anything serves.
+	Err error
+
+	Hook func(context.Context) error
+	// States identify the state behind Hook; see [StatePart].
+	States []any
+	Queue  Queue
+	Server Server
+
+	progress serverProgress
+}
+
+// Member is embedded, under an unexported alias, by the public types that carry
+// a [Part], so that the manager finds the part without their exporting it.
+type Member struct{ p *Part }
+
+// NewMember wraps a part.
+func NewMember(p *Part) Member { return Member{p} }
+
+func (m Member) member() Member { return m }
+
+// MemberOf returns the Member that v embeds, or the zero one.
+func MemberOf(v any) Member {
+	if m, ok := v.(interface{ member() Member }); ok {
+		return m.member()
+	}
+	return Member{}
+}
+
+// PartOf returns the part that v carries, or nil.
+func PartOf(v any) *Part { return MemberOf(v).p }
+
+// Join registers the part's hook and queue, so that they are cleaned up even if
+// the part never starts. Joining again does nothing.
+func (w *Window) Join(p *Part) error {
+	if p.Err != nil {
+		return p.Err
+	}
+	if p.Queue != nil {
+		return process.join(w, p.Queue)
+	}
+	w.mu.Lock()
+	joined, opened := w.parts[p], w.state != notOpened
+	if !joined && !opened {
+		w.parts[p] = true
+		if p.Hook != nil {
+			w.hooks.tasks = append(w.hooks.tasks, Task{Kind: Hook, Name: p.Name, Run: p.Hook})
+		}
+	}
+	w.mu.Unlock()
+	switch {
+	case joined:
+	case opened:
+		return ErrOpened
+	default:
+		process.addStates(w, p.States)
+	}
+	return nil
+}
+
+// Task returns the task that runs start, the Start method of the part's owner.
+func (p *Part) Task(start func(context.Context) error) Task {
+	if p.Server != nil {
+		return Task{Kind: KindServer, Name: p.Name, Run: start, IsFailedStart: p.failedToListen}
+	}
+	return Task{Kind: Runnable, Name: p.Name, Run: start, Unlisted: true}
+}
+
+// Start is the Start method of every member. It joins the window that ctx came
+// from, if that has not opened, and otherwise runs one of its own.
+func (p *Part) Start(ctx context.Context) error {
+	if p.Server != nil {
+		if p.progress.started.Swap(true) {
+			return fmt.Errorf("server %q has already been started", p.Name)
+		}
+		defer p.CloseServer()
+	}
+	if p.Err != nil {
+		return p.Err
+	}
+	if outer := From(ctx); outer != nil && outer.Join(p) == nil {
+		return p.runIn(ctx, outer)
+	}
+
+	budget, err := BudgetFromEnv()
+	if err != nil {
+		return err
+	}
+	w := New(Config{Budget: budget, Log: Logger(p.Log, p.FallbackLog), Values: ctx})
+	if err := w.Join(p); err != nil {
+		return err
+	}
+	return w.Run(ctx, func() {
+		if p.Server != nil {
+			w.noteServer()
+			w.LogLimits()
+		}
+		w.Go(w.work, p.Task(func(ctx context.Context) error { return p.runIn(ctx, w) }))
+	}).Err
+}
+
+// runIn serves, if the part is a server. Otherwise it only waits, because the
+// window runs the hook and closes the queue.
+func (p *Part) runIn(ctx context.Context, w *Window) error {
+	if p.Server != nil {
+		return w.runServer(ctx, p)
+	}
+	var released <-chan struct{}
+	if p.Queue != nil {
+		released = process.releaseOf(w, p.Queue)
+	}
+	select {
+	case <-ctx.Done():
+	case <-released:
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+package serve
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/go-logr/logr"
+
+	"github.com/lastcall-k8s/lastcall/internal/report"
+	"github.com/lastcall-k8s/lastcall/internal/window"
+)
+
+// Runnable is a part of a service: a [Server], a flush.Runnable, a queue, or any
+// loop. A loop runs until its context ends. Reports call it by its Name method, if
+// it has one, and otherwise by its type or function.
+type Runnable interface {
+	Start(context.Context) error
+}
+
+// Options configures [Run]. The zero value is ready.
+type Options struct {
+	// GracePeriod is the time between SIGTERM and SIGKILL. The smaller of this and
+	// LASTCALL_GRACE_PERIOD is used; with neither, 10 s. The ceiling, the time limit
+	// of the whole shutdown, lies 1 s below it, or a quarter of it if that is less.
+	GracePeriod time.Duration
+
+	// DrainDelay is how long servers keep accepting after the signal, while a load
+	// balancer drops this process. The default is LASTCALL_DRAIN_DELAY, else 5 s in a
+	// cluster and 0 elsewhere. It is at most half the ceiling.
+	DrainDelay *time.Duration
+
+	// RunHooksOnFailure treats the failure of a part as the signal. Otherwise a
+	// failure lets requests finish and queues deliver, but runs no hook.
+	RunHooksOnFailure bool
+
+	// Logger defaults to slog's default logger.
+	Logger logr.Logger
+}
+
+// Run starts the parts, and stops them all together when ctx ends or one of them
+// fails. Their order does not matter. It returns at the ceiling at the latest, and
+// the process should then exit. The error names all that failed, overran or was
+// abandoned. In a cluster Run also writes the termination report.
+//
+// A nil part, a port in use or a bad setting is an error before anything serves.
+func Run(ctx context.Context, opts Options, parts ...Runnable) error {
+	budget, badSettings := window.BudgetFromOptions(opts.GracePeriod, opts.DrainDelay)
+	var w *window.Window
+	w = window.New(window.Config{
+		Budget: budget, Log: opts.Logger, Values: ctx, RunHooksOnFailure: opts.RunHooksOnFailure,
+		OnPhase: func(phase window.Phase) {
+			if phase == window.Draining {
+				report.Stopping(w.Limits()).Write(w.Log(), report.File{})
+			}
+		},
+	})
+	s, badParts := assemble(w, parts)
+	defer s.closeServers()
+	startErr := errors.Join(badSettings, badParts)
+	if startErr == nil {
+		startErr = s.listen()
+	}
+
+	// A failed start goes through the window too, which parks what queues hold.
+	if startErr != nil {
+		w.Abort(startErr)
+	}
+	result := w.Run(ctx, func() {
+		if startErr == nil {
+			s.start(w)
+		}
+	})
+	report.Of(result).Write(w.Log(), report.File{})
+	return result.Err
+}
+
+// service is what [Run] was given.
+type service struct {
+	tasks []window.Task
+	parts []*window.Part // Only lastcall's own types have one.
+}
+
+// assemble registers the hooks and queues, and returns every problem that it finds.
+func assemble(w *window.Window, runnables []Runnable) (service, error) {
+	var s service
+	var errs []error
+	seen := map[*window.Part]bool{}
+	for i, r := range runnables {
+		if window.IsNil(r) {
+			errs = append(errs, fmt.Errorf("part %d of %d is nil", i+1, len(runnables)))
+			continue
+		}
+		if part := window.PartOf(r); seen[part] {
+			continue
+		} else if part != nil {
+			seen[part] = true
+			s.parts = append(s.parts, part)
+			errs = append(errs, w.Join(part))
+		}
+		s.tasks = append(s.tasks, window.TaskFor(r))
+	}
+	return s, errors.Join(errs...)
+}
+
+// listen binds every port before any server serves.
+func (s service) listen() error {
+	for _, part := range s.parts {
+		if err := part.Listen(); err != nil {
+			return window.Named(window.KindServer, part.Name, err)
+		}
+	}
+	return nil
+}
+
+func (s service) start(w *window.Window) {
+	for _, task := range s.tasks {
+		w.Go(w.Work(), task)
+	}
+	w.LogLimits()
+	w.NameUnprotectedPorts(func() []int { return nil })
+}
+
+func (s service) closeServers() {
+	for _, part := range s.parts {
+		part.CloseServer()
+	}
+}
