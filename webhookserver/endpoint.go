@@ -1,20 +1,20 @@
 package webhookserver
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	stdlog "log"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
 
-	"github.com/lastcall-k8s/lastcall/internal/window"
+	"github.com/lastcall-k8s/lastcall/internal/httpdrain"
 )
 
 // The limits of controller-runtime's server. The header's time covers the TLS
@@ -25,115 +25,78 @@ const (
 	idleTimeout       = 90 * time.Second
 )
 
-// endpoint is the part of a [Server] that the window drives.
+// endpoint is the part of a [Server] that the window drives. Its tls and log may
+// be read once Started is true.
 type endpoint struct {
-	opts     Options
-	listener *listener
-	tls      *tls.Config // nil for plain HTTP
-	log      logr.Logger
-	server   *http.Server
-	accepted chan struct{}
-	// drain is set when serving begins, and publishes the fields above.
-	drain atomic.Pointer[drain]
+	*httpdrain.Server
+	opts Options
+	tls  *tls.Config // nil for plain HTTP
+	log  logr.Logger
 }
 
 func newEndpoint(opts Options) *endpoint {
-	e := &endpoint{opts: opts, accepted: make(chan struct{})}
-	if opts.Listener != nil {
-		e.listener = &listener{Listener: opts.Listener}
-	}
-	return e
-}
-
-// Listen implements [window.Server].
-func (e *endpoint) Listen() (_ net.Addr, err error) {
-	if !e.opts.PlainHTTP {
-		if e.tls, err = tlsConfig(e.opts, func() logr.Logger { return e.log }); err != nil {
-			return nil, err
-		}
-	}
-	if e.listener == nil {
-		bound, err := net.Listen("tcp", e.opts.address())
-		if err != nil {
-			return nil, err
-		}
-		e.listener = &listener{Listener: bound}
-	}
-	return e.listener.Addr(), nil
-}
-
-// Serve implements [window.Server].
-func (e *endpoint) Serve(ctx context.Context) error {
-	defer close(e.accepted)
-	e.log = logr.FromContextOrDiscard(ctx)
-	d := newDrain(ctx, e.opts.WebhookMux, func() bool { return window.IsStopping(ctx) })
-	e.server = e.httpServer(d)
-	e.drain.Store(d)
-	err := e.server.Serve(trackingListener{e.listener, d, e.tls})
-	if e.listener.stopped.Load() {
-		return nil
-	}
-	return fmt.Errorf("accepting on %v: %w", e.listener.Addr(), err)
-}
-
-// Retire implements [window.Server].
-func (*endpoint) Retire(time.Time) {}
-
-// Drain implements [window.Server].
-func (e *endpoint) Drain(latest time.Time) {
-	e.listener.stop()
-	<-e.accepted
-	e.drain.Load().run(latest, e.server)
-}
-
-// Close implements [window.Server].
-func (e *endpoint) Close() {
-	if e.listener != nil {
-		e.listener.Close()
-	}
-	if d := e.drain.Load(); d != nil {
-		d.closeAll()
-	}
-}
-
-// InFlight implements [window.Server].
-func (e *endpoint) InFlight() string {
-	if d := e.drain.Load(); d != nil {
-		return describeCut(d.routesInFlight())
-	}
-	return ""
-}
-
-func (e *endpoint) httpServer(d *drain) *http.Server {
-	var protocols http.Protocols
-	protocols.SetHTTP1(true)
-	protocols.SetHTTP2(e.tls != nil)
-	protocols.SetUnencryptedHTTP2(e.tls == nil)
-	return &http.Server{
-		Handler:           d,
-		Protocols:         &protocols,
+	e := &endpoint{opts: opts}
+	srv := &http.Server{
+		Addr:              opts.address(),
+		Handler:           opts.WebhookMux,
 		MaxHeaderBytes:    maxHeaderBytes,
 		ReadHeaderTimeout: readHeaderTimeout,
 		IdleTimeout:       idleTimeout,
-		ErrorLog:          stdlog.New(errorLog{e.log}, "", 0),
-		BaseContext:       func(net.Listener) context.Context { return d.live },
-		ConnContext: func(ctx context.Context, c net.Conn) context.Context {
-			return context.WithValue(ctx, connKey{}, connOf(c))
-		},
-		ConnState: func(c net.Conn, state http.ConnState) { connOf(c).setState(state) },
+		ErrorLog:          stdlog.New(errorLog{&e.log}, "", 0),
 	}
+	if opts.PlainHTTP {
+		srv.Protocols = new(http.Protocols)
+		srv.Protocols.SetHTTP1(true)
+		srv.Protocols.SetUnencryptedHTTP2(true)
+	}
+	e.Server = httpdrain.New(srv, httpdrain.Options{
+		Listener: opts.Listener, Configure: e.configure, Routes: opts.WebhookMux, NoShutdownHooks: len(opts.HTTPOpts) == 0,
+	})
+	return e
+}
+
+// configure applies the program's changes at the start, as controller-runtime's
+// server does, and returns the TLS configuration.
+func (e *endpoint) configure(srv *http.Server) (*tls.Config, error) {
+	var cfg *tls.Config
+	if !e.opts.PlainHTTP {
+		cfg = &tls.Config{NextProtos: []string{"h2"}}
+		for _, change := range e.opts.TLSOpts {
+			change(cfg)
+		}
+	}
+	srv.TLSConfig = cfg
+	for _, change := range e.opts.HTTPOpts {
+		change(srv)
+	}
+	// The server must not keep the configuration, which it would change while in use.
+	cfg, srv.TLSConfig = cmp.Or(srv.TLSConfig, cfg), nil
+	if e.opts.PlainHTTP {
+		return nil, nil
+	}
+	if !httpdrain.ServesHTTP2(srv) {
+		cfg.NextProtos = slices.DeleteFunc(slices.Clone(cfg.NextProtos), func(p string) bool { return p == "h2" })
+	}
+	e.tls = cfg
+	return cfg, e.followCertDir(cfg)
+}
+
+// Serve adds to the step of the same name that it notes the logger.
+func (e *endpoint) Serve(ctx context.Context) error {
+	e.log = logr.FromContextOrDiscard(ctx)
+	return e.Server.Serve(ctx)
 }
 
 // errorLog receives what net/http logs.
-type errorLog struct{ log logr.Logger }
+type errorLog struct{ log *logr.Logger }
 
 func (l errorLog) Write(p []byte) (int, error) {
 	text := strings.TrimSpace(string(p))
 	switch first, stack, _ := strings.Cut(text, "\n"); {
 	case strings.Contains(first, ": panic serving "):
 		l.log.Error(errors.New(first), "Handler panicked", "stack", stack)
-	case strings.HasSuffix(text, net.ErrClosed.Error()): // the drain closed it
-	case strings.HasSuffix(text, context.Canceled.Error()): // and Serve returned before the handshake noticed
+	case strings.HasSuffix(text, net.ErrClosed.Error()): // The drain closed the connection.
+	case strings.HasSuffix(text, context.Canceled.Error()): // The server stopped during a handshake.
 	default:
 		l.log.Info("HTTP server reported a problem", "problem", text)
 	}

@@ -10,8 +10,12 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
+
+	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/manager"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
 
@@ -71,6 +75,27 @@ func ExampleOptionsFromEnv() {
 	err = server.Start(ctx)
 	stop()
 	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+// The webhook server of an operator whose certificate comes from cert-controller,
+// behind a load balancer that keeps idle connections for ten minutes.
+func ExampleNew() {
+	server := webhookserver.New(webhookserver.Options{
+		WaitForCert: true,
+		HTTPOpts: []func(*http.Server){
+			func(srv *http.Server) { srv.IdleTimeout = 11 * time.Minute },
+		},
+	})
+	mgr, err := manager.New(ctrl.GetConfigOrDie(), ctrl.Options{WebhookServer: server}, manager.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := mgr.AddReadyzCheck("webhook", mgr.GetWebhookServer().StartedChecker()); err != nil {
+		log.Fatal(err)
+	}
+	if err := mgr.Start(manager.SetupSignalHandler()); err != nil {
 		log.Fatal(err)
 	}
 }

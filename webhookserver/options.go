@@ -33,13 +33,22 @@ type Options struct {
 	// applies from the next handshake. They are not read if TLSOpts sets
 	// GetCertificate.
 	CertName, KeyName string
-	// ClientCAName, if set, makes clients present a certificate from this CA.
+	// ClientCAName, if set, makes clients present a certificate from this CA. A
+	// change to the file applies from the next handshake.
 	ClientCAName string
 	// TLSOpts change the TLS configuration, in order.
 	TLSOpts []func(*tls.Config)
 
 	// WebhookMux routes requests. The default is a new one.
 	WebhookMux *http.ServeMux
+
+	// HTTPOpts change the HTTP server, in order and after TLSOpts: its timeouts
+	// and limits, for example.
+	HTTPOpts []func(*http.Server)
+	// WaitForCert lets the server start while the files in CertDir are missing or
+	// empty, as they are until cert-controller has written them. Handshakes and
+	// [Server.StartedChecker] fail until the files have appeared.
+	WaitForCert bool
 
 	// Name is what logs and reports call the server and its state's cleanup. The
 	// default is its address.

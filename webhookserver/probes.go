@@ -1,9 +1,14 @@
 package webhookserver
 
 import (
+	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
+	"os"
+	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 )
@@ -18,10 +23,10 @@ func (s *Server[S]) StartedChecker() healthz.Checker {
 // from the signal on. It is for a server that runs without a manager's probes.
 func (s *Server[S]) ReadinessHandler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		switch d := s.endpoint.drain.Load(); {
-		case d == nil:
+		switch {
+		case !s.endpoint.Started():
 			http.Error(w, "not started", http.StatusServiceUnavailable)
-		case d.stopping():
+		case !s.endpoint.Ready():
 			http.Error(w, "shutting down", http.StatusServiceUnavailable)
 		default:
 			answerOK(w, nil)
@@ -39,9 +44,9 @@ func (e *endpoint) reachable() error {
 	switch {
 	case e.opts.disabled():
 		return nil
-	case e.drain.Load() == nil:
+	case !e.Started():
 		return errors.New("webhook server has not been started yet")
-	case e.listener.closed.Load():
+	case !e.Accepting():
 		return errors.New("webhook server is not reachable: it no longer accepts connections")
 	case e.tls == nil:
 		return nil
@@ -50,4 +55,38 @@ func (e *endpoint) reachable() error {
 		return fmt.Errorf("webhook server is not reachable: %w", err)
 	}
 	return nil
+}
+
+const checkTimeout = 10 * time.Second
+
+// offersCertificate runs a handshake in memory as far as the server's
+// certificate, so it needs neither an address to dial nor a client certificate.
+func offersCertificate(cfg *tls.Config, host string) error {
+	near, far := net.Pipe()
+	defer near.Close()
+	_ = near.SetDeadline(time.Now().Add(checkTimeout)) // This fails only on a closed pipe.
+	refusal := make(chan error, 1)
+	go func() {
+		defer far.Close()
+		refusal <- tls.Server(far, cfg).Handshake()
+	}()
+
+	offered := false
+	err := tls.Client(near, &tls.Config{
+		ServerName:         host,
+		InsecureSkipVerify: true, // The peer is this process.
+		VerifyConnection: func(tls.ConnectionState) error {
+			offered = true
+			return near.Close()
+		},
+	}).Handshake()
+	switch {
+	case offered:
+		return nil
+	case errors.Is(err, os.ErrDeadlineExceeded): // The server's side may never return.
+		return err
+	default: // The client was told only that there was an error.
+		near.Close()
+		return cmp.Or(<-refusal, err)
+	}
 }

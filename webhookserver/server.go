@@ -93,6 +93,7 @@ func (s *Server[S]) Start(ctx context.Context) error {
 	if s.started.Swap(true) {
 		return fmt.Errorf("server %q has already been started", part.Name)
 	}
+	defer s.endpoint.Close() // A disabled server has no steps, and may still have a listener.
 	if part.Server == nil && part.Hook == nil {
 		return part.Err
 	}

@@ -2,10 +2,12 @@ package webhookserver_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -14,36 +16,33 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/webtest"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
 
-func say(text string) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, text) }
-}
-
 func TestRouting(t *testing.T) {
 	alone(t, func(t *testing.T, r *rig) {
 		r.opts.WebhookMux = http.NewServeMux()
-		r.opts.WebhookMux.Handle("/own", say("own"))
-		c := r.start().client()
+		r.opts.WebhookMux.Handle("/own", webtest.Say("own"))
+		c := r.start().Client()
 		if r.WebhookMux() != r.opts.WebhookMux || r.NeedLeaderElection() {
 			t.Error("want the given mux, and no leader election")
 		}
-		c.post("/own").want(t, 200, "own")
-		c.post("/late").want(t, 404, "404 page not found\n")
-		r.Register("/late", say("late"))
-		r.Register("/", say("lost?"))
-		c.post("/late").want(t, 200, "late")
-		c.post("/unknown").want(t, 200, "lost?")
+		c.Post("/own").Want(t, 200, "own")
+		c.Post("/late").Want(t, 404, "404 page not found\n")
+		r.Register("/late", webtest.Say("late"))
+		r.Register("/", webtest.Say("lost?"))
+		c.Post("/late").Want(t, 200, "late")
+		c.Post("/unknown").Want(t, 200, "lost?")
 	})
 }
 
 func TestBadRegistrationsPanic(t *testing.T) {
 	server := webhookserver.New(webhookserver.Options{})
-	server.Register("/taken", say(""))
+	server.Register("/taken", webtest.Say(""))
 	for want, register := range map[string]func(){
-		"can't register duplicate path: /taken": func() { server.Register("/taken", say("")) },
+		"can't register duplicate path: /taken": func() { server.Register("/taken", webtest.Say("")) },
 		"conflicts":                             func() { server.HandleFunc("/taken", func(flush.NoState, http.ResponseWriter, *http.Request) {}) },
 		`"/nil" is nil`:                         func() { server.HandleFunc("/nil", nil) },
 	} {
@@ -76,8 +75,8 @@ func TestRegisterKeepsTheWebhookMetrics(t *testing.T) {
 	const name = "controller_runtime_webhook_requests_total"
 	before := counter(t, name, "200", "/counted")
 	alone(t, func(t *testing.T, r *rig) {
-		r.start().Register("/counted", say("yes"))
-		r.client().post("/counted").want(t, 200, "yes")
+		r.start().Register("/counted", webtest.Say("yes"))
+		r.Client().Post("/counted").Want(t, 200, "yes")
 	})
 	if got := counter(t, name, "200", "/counted") - before; got != 1 {
 		t.Errorf("%s rose by %v, want 1", name, got)
@@ -87,9 +86,9 @@ func TestRegisterKeepsTheWebhookMetrics(t *testing.T) {
 func TestASecondStartIsAnError(t *testing.T) {
 	alone(t, func(t *testing.T, r *rig) {
 		r.start()
-		pass(0)
+		webtest.Pass(0)
 		expect.Error(t, r.Start(t.Context()), `"web" has already been started`)
-		r.client().post("/sleep").want(t, 200, "slept")
+		r.Client().Post("/sleep").Want(t, 200, "slept")
 	})
 }
 
@@ -97,29 +96,31 @@ func TestDefaults(t *testing.T) {
 	t.Setenv("TMPDIR", t.TempDir())
 	err := webhookserver.New(webhookserver.Options{}).Start(t.Context())
 	expect.Error(t, err, `server ":9443"`, "k8s-webhook-server", "serving-certs", "tls.crt", "tls.key")
+	expect.Equal(t, "os.IsNotExist", os.IsNotExist(err), true)
 }
 
 func TestListensOnHostAndPort(t *testing.T) {
-	taken, dial := loopback(t)
-	r := newRig(t, http1Plain, nil, dial)
+	r := newRig(webtest.OnLoopback(t, webtest.HTTP1))
+	taken := r.Listener
+	r.opts.Listener = nil
 	r.opts.Host, r.opts.Port = "127.0.0.1", taken.Addr().(*net.TCPAddr).Port
 	err := webhookserver.NewWithState(r.opts, mustNotRun(t)).Start(t.Context())
 	expect.Error(t, err, taken.Addr().String(), "address already in use")
 
 	taken.Close()
 	r.start().awaitStart()
-	r.client().post("/sleep").want(t, 200, "slept")
-	r.signal()
-	expect.NoError(t, r.wait())
-	_, err = dial(context.Background(), "", "")
+	r.Client().Post("/sleep").Want(t, 200, "slept")
+	r.Signal()
+	expect.NoError(t, r.Wait())
+	_, err = r.Dial(context.Background(), "", "")
 	expect.Error(t, err, "refused")
 }
 
 func (r *rig) awaitStart() {
 	for r.StartedChecker()(nil) != nil {
 		select {
-		case <-r.done:
-			r.t.Fatalf("Start returned %v", r.err)
+		case <-r.Done:
+			r.T.Fatalf("Start returned %v", r.Err)
 		case <-time.After(time.Millisecond):
 		}
 	}
@@ -127,7 +128,7 @@ func (r *rig) awaitStart() {
 
 func TestProbes(t *testing.T) {
 	t.Setenv(window.DrainDelayVar, "2")
-	inMemory(t, allProtocols, func(t *testing.T, r *rig) {
+	inMemory(t, webtest.All, func(t *testing.T, r *rig) {
 		r.build(flush.NoState{})
 		r.Register("/readyz", r.ReadinessHandler())
 		r.Register("/healthz", r.LivenessHandler())
@@ -137,39 +138,103 @@ func TestProbes(t *testing.T) {
 		}
 		expect.Error(t, r.StartedChecker()(nil), "not been started")
 
-		c := r.start().client()
-		c.post("/readyz").want(t, 200, "ok")
-		c.post("/healthz").want(t, 200, "ok")
+		c := r.start().Client()
+		c.Post("/readyz").Want(t, 200, "ok")
+		c.Post("/healthz").Want(t, 200, "ok")
 		expect.NoError(t, r.StartedChecker()(nil))
 
-		r.signal()
-		c.post("/readyz").want(t, 503, "shutting down\n")
-		r.client().post("/healthz").want(t, 200, "ok")
+		r.Signal()
+		c.Post("/readyz").Want(t, 503, "shutting down\n")
+		r.Client().Post("/healthz").Want(t, 200, "ok")
 		expect.NoError(t, r.StartedChecker()(nil))
 
-		r.wantExit(2 * time.Second)
+		r.WantExit(2 * time.Second)
 		expect.Error(t, r.StartedChecker()(nil), "not reachable")
 	})
 }
 
 func TestLimits(t *testing.T) {
-	inMemory(t, http1Only, func(t *testing.T, r *rig) {
+	inMemory(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
 		r.start()
-		if took := r.wire().send(requestStart).awaitClose(); took != 32*time.Second {
+		if took := r.Wire().Send(webtest.RequestStart).AwaitClose(); took != 32*time.Second {
 			t.Errorf("an unfinished header was given %v, want 32s", took)
 		}
-		w := r.wire()
-		w.send(requestStart+requestEnd).answer().want(t, 200, "slept")
-		if took := w.awaitClose(); took != 90*time.Second {
+		w := r.Wire()
+		w.Send(webtest.RequestStart+webtest.RequestEnd).Answer().Want(t, 200, "slept")
+		if took := w.AwaitClose(); took != 90*time.Second {
 			t.Errorf("an idle connection was given %v, want 90s", took)
 		}
 		for size, want := range map[int]int{1<<20 - 100: 200, 1<<20 + 8<<10: 431} {
-			w := r.wire()
+			w := r.Wire()
 			go fmt.Fprintf(w, "GET /sleep HTTP/1.1\r\nHost: server\r\nPadding: %s\r\n\r\n", strings.Repeat("x", size))
-			if a := w.answer(); a.status != want {
-				t.Errorf("a header of %d bytes got %d, %v; want %d", size, a.status, a.err, want)
+			if a := w.Answer(); a.Status != want {
+				t.Errorf("a header of %d bytes got %d, %v; want %d", size, a.Status, a.Err, want)
 			}
 		}
+	})
+}
+
+func TestStoppingOutsideTheServerNeverCloses(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	select {
+	case <-webhookserver.Stopping(ctx):
+		t.Error("closed")
+	default:
+	}
+}
+
+func TestARegisteredStreamSaysGoodbye(t *testing.T) {
+	inMemory(t, webtest.All, func(t *testing.T, r *rig) {
+		r.start().Register("/events", http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			w.(http.Flusher).Flush()
+			<-webhookserver.Stopping(req.Context())
+			fmt.Fprint(w, "goodbye ", req.Context().Err())
+		}))
+		resp, err := r.Client().Open("/events")
+		r.Signal()
+		webtest.AnswerOf(resp, err).Want(t, 200, "goodbye <nil>")
+		r.WantExit(0)
+	})
+}
+
+func TestARegisteredWriterKeepsItsAbilities(t *testing.T) {
+	inMemory(t, webtest.All, func(t *testing.T, r *rig) {
+		r.start().Register("/", http.HandlerFunc(webtest.TellAbilities))
+		r.Client().Post("/").Want(t, 200, r.Abilities())
+	})
+}
+
+func TestAPanicIsLoggedWithItsStack(t *testing.T) {
+	inMemory(t, webtest.All, func(t *testing.T, r *rig) {
+		r.handle("/", func(http.ResponseWriter, *http.Request) { panic("no such order") })
+		expect.Error(t, r.start().Client().Post("/").Err)
+		webtest.Pass(0)
+		expect.Equal(t, "logged panics", len(r.Log.Errors("Handler panicked", "no such order", "server_test.go")), 1)
+	})
+}
+
+func TestTheCeilingNamesRoutesBehindMiddleware(t *testing.T) {
+	inMemory(t, webtest.All, func(t *testing.T, r *rig) {
+		r.opts.HTTPOpts = append(r.opts.HTTPOpts, func(srv *http.Server) { srv.Handler = http.MaxBytesHandler(srv.Handler, 100) })
+		later := r.start().Client().PostLater("/sleep?for=1h")
+		webtest.Pass(0)
+		r.Signal()
+		expect.Error(t, (<-later).Err)
+		expect.Error(t, r.Wait(), "1 request(s) cut: 1 on /sleep")
+		expect.Equal(t, "it is an overrun", errors.Is(r.Err, flush.ErrCeilingExceeded), true)
+	})
+}
+
+func TestHTTPOptsKeepAnIdleConnectionLonger(t *testing.T) {
+	inMemory(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
+		r.opts.HTTPOpts = []func(*http.Server){
+			func(srv *http.Server) { srv.IdleTimeout = 600 * time.Second },
+			func(srv *http.Server) { srv.IdleTimeout += 20 * time.Second },
+		}
+		w := r.start().Wire()
+		w.Send(webtest.RequestStart+webtest.RequestEnd).Answer().Want(t, 200, "slept")
+		expect.Equal(t, "idle time", w.AwaitClose(), 620*time.Second)
 	})
 }
 

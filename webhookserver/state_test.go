@@ -17,13 +17,14 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/webtest"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
 
 // alone runs test with one plain server on a fake clock.
 func alone(t *testing.T, test func(*testing.T, *rig)) {
-	synctest.Test(t, func(t *testing.T) { test(t, memoryRig(t, http1Plain)) })
+	synctest.Test(t, func(t *testing.T) { test(t, newRig(webtest.InMemory(t, webtest.HTTP1))) })
 }
 
 func TestTheHookRunsAtTheSignal(t *testing.T) {
@@ -32,20 +33,20 @@ func TestTheHookRunsAtTheSignal(t *testing.T) {
 		var calls atomic.Int32
 		r.build(flush.ShutdownFunc(func(ctx context.Context) error {
 			calls.Add(1)
-			if deadline, _ := ctx.Deadline(); ctx.Err() != nil || time.Until(deadline) != ceiling {
+			if deadline, _ := ctx.Deadline(); ctx.Err() != nil || time.Until(deadline) != webtest.Ceiling {
 				t.Errorf("the hook's context has error %v and %v left", ctx.Err(), time.Until(deadline))
 			}
 			return nil
 		})).start()
-		r.client().postLater("/sleep?for=63s")
-		if pass(time.Minute); calls.Load() != 0 {
+		r.Client().PostLater("/sleep?for=63s")
+		if webtest.Pass(time.Minute); calls.Load() != 0 {
 			t.Error("the hook ran before the signal")
 		}
-		r.signal()
-		if pass(0); calls.Load() != 1 {
+		r.Signal()
+		if webtest.Pass(0); calls.Load() != 1 {
 			t.Error("the hook did not run at the signal")
 		}
-		r.wantExit(3 * time.Second)
+		r.WantExit(3 * time.Second)
 	})
 }
 
@@ -56,11 +57,11 @@ func TestExitTakesTheLongerOfDrainAndCleanup(t *testing.T) {
 				time.Sleep(tc.cleanup * time.Second)
 				return nil
 			})).start()
-			later := r.client().postLater(fmt.Sprint("/sleep?for=", tc.drain*time.Second))
-			pass(0)
-			r.signal()
-			(<-later).want(t, 200, "slept")
-			r.wantExit(max(tc.drain, tc.cleanup) * time.Second)
+			later := r.Client().PostLater(fmt.Sprint("/sleep?for=", tc.drain*time.Second))
+			webtest.Pass(0)
+			r.Signal()
+			(<-later).Want(t, 200, "slept")
+			r.WantExit(max(tc.drain, tc.cleanup) * time.Second)
 		})
 	}
 }
@@ -73,27 +74,27 @@ func TestABadHookIsReportedAndSparesTheDrain(t *testing.T) {
 	}{
 		"obeys its context":   {func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }, "did not finish within 9s", true},
 		"swallows the cancel": {func(ctx context.Context) error { <-ctx.Done(); return nil }, "did not finish within 9s", true},
-		"ignores its context": {func(context.Context) error { time.Sleep(forever); return nil }, "did not finish within 9s", true},
+		"ignores its context": {func(context.Context) error { time.Sleep(webtest.Forever); return nil }, "did not finish within 9s", true},
 		"fails":               {func(context.Context) error { return errors.New("disk full") }, "disk full", false},
 		"panics":              {func(context.Context) error { panic("disk full") }, "panic: disk full", false},
 	}
 	for name, tc := range cases {
 		t.Run(name, func(t *testing.T) {
 			alone(t, func(t *testing.T, r *rig) {
-				later := r.build(tc.hook).start().client().postLater("/sleep?for=2s")
-				pass(0)
-				r.signal()
-				(<-later).want(t, 200, "slept")
-				expect.Error(t, r.wait(), `hook "web"`, tc.want)
-				if errors.Is(r.err, flush.ErrCeilingExceeded) != tc.overran || len(r.log.Errors("web", tc.want)) != 1 {
-					t.Errorf("got %v, and the log:\n%s", r.err, &r.log)
+				later := r.build(tc.hook).start().Client().PostLater("/sleep?for=2s")
+				webtest.Pass(0)
+				r.Signal()
+				(<-later).Want(t, 200, "slept")
+				expect.Error(t, r.Wait(), `hook "web"`, tc.want)
+				if errors.Is(r.Err, flush.ErrCeilingExceeded) != tc.overran || len(r.Log.Errors("web", tc.want)) != 1 {
+					t.Errorf("got %v, and the log:\n%s", r.Err, &r.Log)
 				}
 				if tc.overran {
-					r.wantTook(ceiling, ceiling+100*time.Millisecond)
+					r.WantTook(webtest.Ceiling, webtest.Ceiling+100*time.Millisecond)
 				} else {
-					r.wantTook(2*time.Second, 2*time.Second+prompt)
+					r.WantTook(2*time.Second, 2*time.Second+webtest.Prompt)
 				}
-				pass(forever)
+				webtest.Pass(webtest.Forever)
 			})
 		})
 	}
@@ -109,13 +110,13 @@ func mustNotRun(t *testing.T) flush.ShutdownFunc {
 func TestNoHookWhenTheServerDies(t *testing.T) {
 	t.Setenv(window.DrainDelayVar, "4")
 	alone(t, func(t *testing.T, r *rig) {
-		later := r.build(mustNotRun(t)).start().client().postLater("/sleep?for=2s")
-		pass(0)
-		r.signalled = time.Now()
+		later := r.build(mustNotRun(t)).start().Client().PostLater("/sleep?for=2s")
+		webtest.Pass(0)
+		r.Signalled = time.Now()
 		r.opts.Listener.Close()
-		(<-later).want(t, 200, "slept")
-		expect.Error(t, r.wait(), `server "web": accepting on memory`, "closed")
-		r.wantTook(2*time.Second, 2*time.Second+prompt)
+		(<-later).Want(t, 200, "slept")
+		expect.Error(t, r.Wait(), `server "web": accepting on memory`, "closed")
+		r.WantTook(2*time.Second, 2*time.Second+webtest.Prompt)
 	})
 }
 
@@ -137,10 +138,10 @@ func TestBadSettingsFailBeforeAnythingServes(t *testing.T) {
 				t.Setenv(tc.variable, tc.value)
 			}
 			alone(t, func(t *testing.T, r *rig) {
-				later := r.client().postLater("/sleep")
-				pass(0)
-				expect.Error(t, r.build(tc.state).start().wait(), tc.want)
-				expect.Error(t, (<-later).err, "dial")
+				later := r.Client().PostLater("/sleep")
+				webtest.Pass(0)
+				expect.Error(t, r.build(tc.state).start().Wait(), tc.want)
+				expect.Error(t, (<-later).Err, "dial")
 			})
 		})
 	}
@@ -197,10 +198,10 @@ func TestAMessageFromADrainingRequestArrives(t *testing.T) {
 		server.HandleFunc("POST /order/{after}", (*app).order)
 		ctx, signal := context.WithTimeout(t.Context(), time.Second)
 		defer signal()
-		later := r.client().postLater("/order/3s")
+		later := r.Client().PostLater("/order/3s")
 		expect.NoError(t, server.Start(ctx))
 		a.wantDelivered(t, "3s")
-		(<-later).want(t, 200, "<nil>")
+		(<-later).Want(t, 200, "<nil>")
 	})
 }
 
@@ -222,7 +223,7 @@ func TestTwoServersLoseNoMessage(t *testing.T) {
 	for name, tc := range cases {
 		t.Run(name, func(t *testing.T) {
 			alone(t, func(t *testing.T, quick *rig) {
-				a, slow := newApp(t), memoryRig(t, http1Plain)
+				a, slow := newApp(t), newRig(webtest.InMemory(t, webtest.HTTP1))
 				first, second := tc.states(a)
 				quick.build(first).handle("/order/{after}", a.order)
 				slow.build(second).handle("/order/{after}", a.order)
@@ -232,16 +233,16 @@ func TestTwoServersLoseNoMessage(t *testing.T) {
 				} else {
 					slow.start()
 				}
-				early, late := quick.client().postLater("/order/1s"), slow.client().postLater("/order/4s")
-				pass(0)
-				quick.signal()
-				pass(2 * time.Second)
-				slow.signal()
+				early, late := quick.Client().PostLater("/order/1s"), slow.Client().PostLater("/order/4s")
+				webtest.Pass(0)
+				quick.Signal()
+				webtest.Pass(2 * time.Second)
+				slow.Signal()
 
-				expect.NoError(t, errors.Join(quick.wait(), slow.wait()))
+				expect.NoError(t, errors.Join(quick.Wait(), slow.Wait()))
 				a.wantDelivered(t, "1s 4s")
-				(<-early).want(t, 200, "<nil>")
-				(<-late).want(t, 200, "<nil>")
+				(<-early).Want(t, 200, "<nil>")
+				(<-late).Want(t, 200, "<nil>")
 				if a.hooks.Load() != tc.hooks {
 					t.Errorf("the hook ran %d times, want %d", a.hooks.Load(), tc.hooks)
 				}
@@ -260,9 +261,9 @@ func TestADisabledServer(t *testing.T) {
 		ran := false
 		r.opts = webhookserver.Options{Port: -1}
 		r.build(flush.ShutdownFunc(func(context.Context) error { ran = true; return nil })).start()
-		pass(time.Minute)
-		r.signal()
-		if r.wantExit(0); !ran {
+		webtest.Pass(time.Minute)
+		r.Signal()
+		if r.WantExit(0); !ran {
 			t.Error("the hook did not run")
 		}
 	})

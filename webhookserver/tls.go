@@ -6,124 +6,161 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"sync"
-	"time"
 
 	"github.com/go-logr/logr"
 	certmetrics "sigs.k8s.io/controller-runtime/pkg/certwatcher/metrics"
 )
 
-// tlsConfig builds what controller-runtime's server would. log is called only
-// while the server serves.
-func tlsConfig(opts Options, log func() logr.Logger) (*tls.Config, error) {
-	cfg := &tls.Config{NextProtos: []string{"h2"}}
-	for _, change := range opts.TLSOpts {
-		change(cfg)
-	}
+// followCertDir makes cfg use the certificate and the client CA that are in the
+// files at each handshake.
+func (e *endpoint) followCertDir(cfg *tls.Config) error {
+	in := func(name string) string { return filepath.Join(e.opts.CertDir, name) }
 	if cfg.GetCertificate == nil {
-		pair := &keyPair{
-			certPath: filepath.Join(opts.CertDir, opts.CertName),
-			keyPath:  filepath.Join(opts.CertDir, opts.KeyName),
-			log:      log,
+		pair := &reloaded[tls.Certificate]{
+			what: "certificate", paths: []string{in(e.opts.CertName), in(e.opts.KeyName)}, parse: parseKeyPair, log: &e.log,
+			onRead: countCertificateRead,
 		}
-		if _, err := pair.load(); err != nil {
-			return nil, err
+		if err := pair.start(e.opts.WaitForCert); err != nil {
+			return err
 		}
-		cfg.GetCertificate = pair.certificate
+		cfg.GetCertificate = func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return pair.get() }
 	}
-	if opts.ClientCAName != "" {
-		path := filepath.Join(opts.CertDir, opts.ClientCAName)
-		authorities, err := os.ReadFile(path)
-		if err != nil {
-			return nil, fmt.Errorf("reading the client CA: %w", err)
-		}
-		cfg.ClientCAs, cfg.ClientAuth = x509.NewCertPool(), tls.RequireAndVerifyClientCert
-		if !cfg.ClientCAs.AppendCertsFromPEM(authorities) {
-			return nil, fmt.Errorf("reading the client CA: %s holds no PEM certificate", path)
-		}
+	if e.opts.ClientCAName == "" {
+		return nil
 	}
-	return cfg, nil
+
+	authorities := &reloaded[x509.CertPool]{
+		what: "client CA", paths: []string{in(e.opts.ClientCAName)}, parse: parseAuthorities, log: &e.log,
+		onRead: func(error) {},
+	}
+	if err := authorities.start(e.opts.WaitForCert); err != nil {
+		return err
+	}
+	cfg.ClientCAs, cfg.ClientAuth = authorities.current, tls.RequireAndVerifyClientCert
+	own := cfg.GetConfigForClient
+	cfg.GetConfigForClient = func(hello *tls.ClientHelloInfo) (chosen *tls.Config, err error) {
+		if own != nil {
+			if chosen, err = own(hello); chosen != nil || err != nil {
+				return chosen, err
+			}
+		}
+		chosen = cfg.Clone()
+		chosen.ClientCAs, err = authorities.get()
+		return chosen, err
+	}
+	return nil
 }
 
-// keyPair is a certificate that follows its files. It looks at them at each
-// handshake, which costs little beside the handshake itself. certwatcher would
-// need an inotify descriptor, which takes milliseconds to close and whose reader
-// stops testing/synctest's clock.
-type keyPair struct {
-	certPath, keyPath string
-	log               func() logr.Logger
-
-	mu              sync.Mutex
-	certPEM, keyPEM []byte
-	current         *tls.Certificate
-	complaint       string // the last error logged
+func parseKeyPair(files [][]byte) (*tls.Certificate, error) {
+	cert, err := tls.X509KeyPair(files[0], files[1])
+	return &cert, err
 }
 
-// certificate keeps the last good pair while the files are bad, as they are
-// halfway through a rotation.
-func (p *keyPair) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	changed, err := p.load()
-	switch {
-	case err == nil:
-		p.complaint = ""
-	case err.Error() != p.complaint:
-		p.complaint = err.Error()
-		p.log().Error(err, "Keeping the previous certificate")
+func parseAuthorities(files [][]byte) (*x509.CertPool, error) {
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(files[0]) {
+		return nil, errors.New("it holds no PEM certificate")
 	}
-	if changed {
-		p.log().Info("Reloaded the certificate", "path", p.certPath)
-	}
-	return p.current, nil
+	return pool, nil
 }
 
-func (p *keyPair) load() (changed bool, err error) {
-	certPEM, certErr := os.ReadFile(p.certPath)
-	keyPEM, keyErr := os.ReadFile(p.keyPath)
-	if p.current != nil && bytes.Equal(certPEM, p.certPEM) && bytes.Equal(keyPEM, p.keyPEM) {
-		return false, nil
-	}
+// countCertificateRead keeps the metrics of controller-runtime's server.
+func countCertificateRead(err error) {
 	certmetrics.ReadCertificateTotal.Inc()
-	var cert tls.Certificate
-	if err = errors.Join(certErr, keyErr); err == nil {
-		cert, err = tls.X509KeyPair(certPEM, keyPEM)
-	}
 	if err != nil {
 		certmetrics.ReadCertificateErrors.Inc()
-		return false, fmt.Errorf("loading the certificate %s with the key %s: %w", p.certPath, p.keyPath, err)
 	}
-	p.certPEM, p.keyPEM, p.current = certPEM, keyPEM, &cert
-	return true, nil
 }
 
-const checkTimeout = 10 * time.Second
+// reloaded is a value that follows its files. It looks at them at each use, which
+// costs little beside a handshake. certwatcher cannot follow a CA or wait for a
+// missing file, and its inotify descriptor takes milliseconds to close at the exit.
+type reloaded[T any] struct {
+	what   string
+	paths  []string
+	parse  func(files [][]byte) (*T, error)
+	onRead func(error)  // It is told of each read that found a change or failed.
+	log    *logr.Logger // It is set by the time of the first get.
 
-// offersCertificate runs a handshake in memory as far as the server's
-// certificate, so it needs neither an address to dial nor a client certificate.
-func offersCertificate(cfg *tls.Config, host string) error {
-	near, far := net.Pipe()
-	defer near.Close()
-	_ = near.SetDeadline(time.Now().Add(checkTimeout)) // fails only on a closed pipe
-	go func() {
-		defer far.Close()
-		_ = tls.Server(far, cfg).Handshake() // the client gets it as an alert
-	}()
+	mu        sync.Mutex
+	files     [][]byte // what current was made from
+	current   *T
+	complaint string // the last error logged
+}
 
-	offered := false
-	err := tls.Client(near, &tls.Config{
-		ServerName:         host,
-		InsecureSkipVerify: true, // the peer is this process
-		VerifyConnection: func(tls.ConnectionState) error {
-			offered = true
-			return near.Close()
-		},
-	}).Handshake()
-	if offered {
+var errEmptyFile = errors.New("the file is empty")
+
+// start reads the files for the first time.
+func (r *reloaded[T]) start(mayBeAbsent bool) error {
+	_, err := r.load()
+	if mayBeAbsent && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, errEmptyFile)) {
 		return nil
 	}
 	return err
+}
+
+// get keeps the last good value while the files are bad, as they are halfway
+// through a rotation. It fails only if they have never been good.
+func (r *reloaded[T]) get() (*T, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	changed, err := r.load()
+	switch {
+	case r.current == nil:
+		return nil, err
+	case err == nil:
+		r.complaint = ""
+	case err.Error() != r.complaint:
+		r.complaint = err.Error()
+		r.log.Error(err, "Keeping the previous certificate")
+	}
+	if changed {
+		r.log.Info("Reloaded the certificate", "path", r.paths[0])
+	}
+	return r.current, nil
+}
+
+func (r *reloaded[T]) load() (changed bool, err error) {
+	files, err := r.read()
+	if err == nil && slices.EqualFunc(files, r.files, bytes.Equal) {
+		return false, nil
+	}
+	var value *T
+	if err == nil {
+		if value, err = r.parse(files); err != nil {
+			err = fmt.Errorf("%s: %w", r.loading(), err)
+		}
+	}
+	if r.onRead(err); err != nil {
+		return false, err
+	}
+	r.files, r.current = files, value
+	return true, nil
+}
+
+// read fails with a bare *fs.PathError, because os.IsNotExist does not unwrap.
+func (r *reloaded[T]) read() (files [][]byte, err error) {
+	for _, path := range r.paths {
+		content, err := os.ReadFile(path)
+		if failed, ok := errors.AsType[*fs.PathError](err); ok {
+			err = failed.Err
+		} else if err == nil && len(bytes.TrimSpace(content)) == 0 {
+			err = errEmptyFile
+		}
+		if err != nil {
+			return nil, &fs.PathError{Op: r.loading() + ": read", Path: path, Err: err}
+		}
+		files = append(files, content)
+	}
+	return files, nil
+}
+
+func (r *reloaded[T]) loading() string {
+	return fmt.Sprintf("loading the %s from %s", r.what, strings.Join(r.paths, " and "))
 }

@@ -1,6 +1,6 @@
 //go:build !linux
 
-package webhookserver
+package httpdrain
 
 import "syscall"
 

@@ -1,9 +1,16 @@
-package webhookserver_test
+package httpdrain_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
+	"net"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -11,6 +18,7 @@ import (
 	"golang.org/x/net/http2/hpack"
 
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/webtest"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -24,8 +32,8 @@ type frames struct {
 }
 
 func (r *rig) frames() frames {
-	w := r.wire().send(http2Preface)
-	return frames{r.t, http2.NewFramer(w, w.in)}
+	w := r.Wire().Send(http2Preface)
+	return frames{r.T, http2.NewFramer(w, w.In)}
 }
 
 func (f frames) get(stream uint32, path string) {
@@ -74,39 +82,94 @@ func TestHTTP2SendsGoAway(t *testing.T) {
 	}
 	for _, tc := range cases {
 		t.Run(tc.name, func(t *testing.T) {
-			inMemory(t, http2Only, func(t *testing.T, r *rig) {
+			inMemory(t, webtest.HTTP2Only, func(t *testing.T, r *rig) {
 				f := r.start().frames()
 				transcript := make(chan string)
 				go func() { transcript <- fmt.Sprint(f.transcript(time.Now())) }()
 				for i, path := range tc.paths {
 					f.get(uint32(2*i+1), path)
 				}
-				pass(0)
-				r.signal()
+				webtest.Pass(0)
+				r.Signal()
 				if got := <-transcript; got != tc.want {
 					t.Errorf("got %s, want %s", got, tc.want)
 				}
-				r.wantExit(tc.exit)
+				r.WantExit(tc.exit)
 			})
 		})
 	}
 }
 
 func TestHTTP2WaitsForFlowControlAfterTheHandler(t *testing.T) {
-	inMemory(t, http2Only, func(t *testing.T, r *rig) {
+	inMemory(t, webtest.HTTP2Only, func(t *testing.T, r *rig) {
 		r.handle("/", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "buffered") })
 		f := r.start().frames()
 		transcript := make(chan map[string]time.Duration)
 		go func() { transcript <- f.transcript(time.Now()) }()
 		expect.NoError(t, f.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0}))
 		f.get(1, "/")
-		pass(0)
-		r.signal()
-		pass(3 * time.Second)
+		webtest.Pass(0)
+		r.Signal()
+		webtest.Pass(3 * time.Second)
 		expect.NoError(t, f.WriteWindowUpdate(1, 100))
 		if got := <-transcript; got["reply 1"] != 3*time.Second {
 			t.Errorf("got %v, want the reply after 3s", got)
 		}
-		r.wantExit(3 * time.Second)
+		r.WantExit(3 * time.Second)
+	})
+}
+
+// A GOAWAY refuses the requests that cross it, and a proxy cannot send them again.
+// So each one counts, and net/http alone sends one.
+func TestABusyHTTP2ClientIsSentAwayOnce(t *testing.T) {
+	t.Setenv(window.DrainDelayVar, "2")
+	for moved, want := range map[time.Duration]int32{time.Second: 1, 1500 * time.Millisecond: 2} {
+		t.Run(fmt.Sprint("the endpoint moves after ", moved), func(t *testing.T) {
+			inMemory(t, webtest.HTTP2Only, func(t *testing.T, old *rig) {
+				next := newRig(webtest.InMemory(t, old.Protocol)).start()
+				moveAt := time.Now().Add(moved)
+				var dials atomic.Int32
+				c := old.start().NewClient(func(ctx context.Context, network, addr string) (net.Conn, error) {
+					if dials.Add(1); time.Now().Before(moveAt) {
+						return old.Dial(ctx, network, addr)
+					}
+					return next.Dial(ctx, network, addr)
+				})
+				defer c.CloseIdleConnections()
+				c.MaxConnsPerHost = 1
+				proxy := &httputil.ReverseProxy{Transport: c, Rewrite: func(*httputil.ProxyRequest) {}}
+				c.Post("/sleep").Want(t, 200, "slept")
+				old.Signal()
+
+				var clients sync.WaitGroup
+				for i := range 32 {
+					clients.Go(func() {
+						time.Sleep(time.Duration(i) * 9377 * time.Microsecond) // No two act at the same instant.
+						for range 8 {
+							reply := httptest.NewRecorder()
+							proxy.ServeHTTP(reply, httptest.NewRequest(http.MethodPost, c.URL("/sleep?for=300ms"), strings.NewReader("order")))
+							expect.Equal(t, "the answer", reply.Body.String(), "slept")
+						}
+					})
+				}
+				clients.Wait()
+				expect.Equal(t, "reconnects", dials.Load()-1, want)
+				expect.NoError(t, old.Wait())
+			})
+		})
+	}
+}
+
+func TestAnIdleHTTP2ClientOfATLSListenerIsNoOverrun(t *testing.T) {
+	t.Setenv(window.GracePeriodVar, "1")
+	inMemory(t, []webtest.Protocol{webtest.HTTP2TLS}, func(t *testing.T, r *rig) {
+		f := r.withTLSListener().start().frames()
+		transcript := make(chan string)
+		go func() { transcript <- fmt.Sprint(f.transcript(time.Now())) }()
+		f.get(1, "/sleep")
+		webtest.Pass(0)
+		r.Signal()
+		expect.Equal(t, "the frames", <-transcript, "map[goaway NO_ERROR after 1:0s reply 1:0s]")
+		expect.NoError(t, r.Wait())
 	})
 }

@@ -1,6 +1,6 @@
 //go:build unix
 
-package webhookserver
+package httpdrain
 
 import (
 	"errors"

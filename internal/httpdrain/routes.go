@@ -1,4 +1,4 @@
-package webhookserver
+package httpdrain
 
 import (
 	"cmp"
@@ -26,33 +26,42 @@ type target struct{ method, host, path, rawPath string }
 
 func targetOf(r *http.Request) target { return target{r.Method, r.Host, r.URL.Path, r.URL.RawPath} }
 
-func (t target) route(mux *http.ServeMux) string {
-	if t == (target{}) {
+// route names a target by its pattern. Behind a handler that is no ServeMux,
+// only the method is safe to tell.
+func (s *Server) route(t target) string {
+	mux := s.opts.Routes
+	if mux == nil {
+		mux, _ = s.hooks.handler.(*http.ServeMux)
+	}
+	switch {
+	case t == (target{}):
 		return routeUnknown
+	case mux == nil && slices.Contains(standardMethods, t.method):
+		return t.method + " routes"
+	case mux == nil:
+		return routeUnmatched
 	}
 	_, pattern := mux.Handler(&http.Request{Method: t.method, Host: t.host, URL: &url.URL{Path: t.path, RawPath: t.rawPath}})
-	if t.method == http.MethodConnect && pattern == t.path+"/" { // the mux names this redirect by its path
+	if t.method == http.MethodConnect && pattern == t.path+"/" { // The mux names this redirect by its path.
 		return routeUnmatched
 	}
 	return cmp.Or(pattern, routeUnmatched)
 }
 
-// routesInFlight counts, by route, the running handlers and the connections that
-// are busy without one.
-func (d *drain) routesInFlight() map[string]int {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	routes, handled := map[string]int{}, map[*conn]bool{}
-	for rep := range d.replies {
-		routes[rep.target.route(d.mux)]++
-		handled[rep.conn] = true
-	}
-	for c := range d.conns {
-		if t, busy := c.unfinished(); busy && !handled[c] {
-			routes[t.route(d.mux)]++
+var standardMethods = []string{
+	http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch,
+	http.MethodDelete, http.MethodConnect, http.MethodOptions, http.MethodTrace,
+}
+
+// InFlight implements [window.Server].
+func (s *Server) InFlight() string {
+	routes := map[string]int{}
+	for _, c := range s.conns.all() {
+		for _, t := range c.unfinished() {
+			routes[s.route(t)]++
 		}
 	}
-	return routes
+	return describeCut(routes)
 }
 
 // describeCut gives "3 request(s) cut: 2 on POST /orders, 1 on /events".

@@ -1,4 +1,4 @@
-package webhookserver
+package httpdrain
 
 import (
 	"bufio"
@@ -12,46 +12,62 @@ import (
 // when the header is written. HTTP/2 turns "Connection: close" into GOAWAY.
 type reply struct {
 	http.ResponseWriter
-	conn      *conn
-	target    target
-	committed bool
+	conn   *conn
+	target target
+	// header is nil until the handler asks for it. Asking makes net/http copy it.
+	header              http.Header
+	committed, hijacked bool
 }
 
-func (r *reply) commit() {
+func (r *reply) Header() http.Header {
+	header := r.ResponseWriter.Header()
+	if r.header == nil {
+		r.header = header
+	}
+	return header
+}
+
+// commit is called before every write, and acts before the first.
+func (r *reply) commit(status int) {
 	if r.committed {
 		return
 	}
 	r.committed = true
-	if r.conn.drain.stopping() {
+	state := replyOpenEnded
+	if len(r.header["Content-Length"]) > 0 || r.target.method == http.MethodHead ||
+		status == http.StatusNoContent || status == http.StatusNotModified {
+		state = replySized
+	}
+	if r.conn.beginReply(state) {
 		r.Header().Set("Connection", "close")
-		r.conn.retire()
 	}
 }
 
 func (r *reply) WriteHeader(status int) {
 	switch {
-	case status == http.StatusSwitchingProtocols: // needs "Connection: Upgrade"
+	case status == http.StatusSwitchingProtocols: // It needs "Connection: Upgrade".
 		r.committed = true
 	case status >= http.StatusOK:
-		r.commit()
+		r.commit(status)
 	}
 	r.ResponseWriter.WriteHeader(status)
 }
 
 func (r *reply) Write(p []byte) (int, error) {
-	r.commit()
+	r.commit(http.StatusOK)
 	return r.ResponseWriter.Write(p)
 }
 
 func (r *reply) WriteString(s string) (int, error) {
-	r.commit()
+	r.commit(http.StatusOK)
 	return io.WriteString(r.ResponseWriter, s)
 }
 
 func (r *reply) Flush() { _ = r.FlushError() }
 
 func (r *reply) FlushError() error {
-	r.commit()
+	r.commit(http.StatusOK)
+	defer r.conn.noteFlush()
 	return http.NewResponseController(r.ResponseWriter).Flush()
 }
 
@@ -70,14 +86,23 @@ type (
 	http2Reply struct{ *reply }
 )
 
+// Hijack returns the type that net/http alone would, unless the connection's
+// close could then not be noticed.
 func (r http1Reply) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	r.committed = true
-	return r.ResponseWriter.(http.Hijacker).Hijack()
+	nc, buffered, err := r.ResponseWriter.(http.Hijacker).Hijack()
+	if err != nil {
+		return nil, nil, err
+	}
+	r.committed, r.hijacked = true, true
+	if c := r.conn; c.kernel != nil || c.hasSocketBeneathTLS() {
+		nc = c.public
+	}
+	return nc, buffered, nil
 }
 
 func (r http1Reply) ReadFrom(src io.Reader) (int64, error) {
 	var first int64
-	if !r.committed { // the header waits for the source's first byte
+	if !r.committed { // The header waits for the source's first byte.
 		var err error
 		if first, err = io.CopyN(r.reply, src, 1); errors.Is(err, io.EOF) {
 			return first, nil
@@ -90,5 +115,8 @@ func (r http1Reply) ReadFrom(src io.Reader) (int64, error) {
 }
 
 func (r http2Reply) Push(target string, opts *http.PushOptions) error {
-	return r.ResponseWriter.(http.Pusher).Push(target, opts)
+	if pusher, ok := r.ResponseWriter.(http.Pusher); ok {
+		return pusher.Push(target, opts)
+	}
+	return http.ErrNotSupported
 }

@@ -1,4 +1,4 @@
-package webhookserver_test
+package httpdrain_test
 
 import (
 	"fmt"
@@ -10,104 +10,105 @@ import (
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/webtest"
 )
 
 // These tests need the kernel's buffers and resets, so they use real sockets.
 // None of them depends on how long anything takes.
 
 func TestTheBacklogIsServed(t *testing.T) {
-	onLoopback(t, []protocol{http1Plain}, func(t *testing.T, r *rig) {
-		var wires []*wire
+	onLoopback(t, []webtest.Protocol{webtest.HTTP1}, func(t *testing.T, r *rig) {
+		var wires []*webtest.Wire
 		for range 100 {
-			wires = append(wires, r.wire().send(requestStart+requestEnd))
+			wires = append(wires, r.Wire().Send(webtest.RequestStart+webtest.RequestEnd))
 		}
-		r.start().signal()
-		expect.NoError(t, r.wait())
+		r.start().Signal()
+		expect.NoError(t, r.Wait())
 		for _, w := range wires {
-			w.answer().want(t, 200, "slept")
+			w.Answer().Want(t, 200, "slept")
 		}
 	})
 }
 
 func TestARequestInTheKernelIsServed(t *testing.T) {
-	onLoopback(t, http1Only, func(t *testing.T, r *rig) {
+	onLoopback(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
 		r.start()
-		var wires []*wire
+		var wires []*webtest.Wire
 		for range 50 {
-			w := r.wire()
-			w.send(requestStart+requestEnd).answer().want(t, 200, "slept")
+			w := r.Wire()
+			w.Send(webtest.RequestStart+webtest.RequestEnd).Answer().Want(t, 200, "slept")
 			wires = append(wires, w)
 		}
 		time.Sleep(10 * time.Millisecond) // so that the drain would not wait for them
 		for _, w := range wires {
-			w.send(requestStart + requestEnd)
+			w.Send(webtest.RequestStart + webtest.RequestEnd)
 		}
-		r.signal()
+		r.Signal()
 		for _, w := range wires {
-			w.answer().want(t, 200, "slept")
+			w.Answer().Want(t, 200, "slept")
 		}
-		expect.NoError(t, r.wait())
+		expect.NoError(t, r.Wait())
 	})
 }
 
 func TestAReplyInTheKernelOutlivesLateInput(t *testing.T) {
 	body := strings.Repeat("x", 1<<20)
-	onLoopback(t, http1Only, func(t *testing.T, r *rig) {
+	onLoopback(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
 		entered := make(chan struct{})
 		r.handle("/big", func(w http.ResponseWriter, _ *http.Request) {
 			close(entered)
 			fmt.Fprint(w, body)
 		})
-		w := r.start().wire().send("GET /big HTTP/1.1\r\nHost: server\r\n\r\n")
+		w := r.start().Wire().Send("GET /big HTTP/1.1\r\nHost: server\r\n\r\n")
 		<-entered
-		r.signal()
+		r.Signal()
 		select {
-		case <-r.done:
+		case <-r.Done:
 			t.Error("Start returned with a reply unsent")
 		case <-time.After(100 * time.Millisecond):
 		}
-		w.send("\r\n") // a closed socket would answer with a reset
-		w.answer().want(t, 200, body)
+		w.Send("\r\n") // a closed socket would answer with a reset
+		w.Answer().Want(t, 200, body)
 		w.Close()
-		expect.NoError(t, r.wait())
+		expect.NoError(t, r.Wait())
 	})
 }
 
 func TestAFileReachesASlowReader(t *testing.T) {
 	dir, body := t.TempDir(), strings.Repeat("0123456789abcdef", 384<<10)
-	writeFile(t, dir, "big", body)
-	onLoopback(t, allProtocols, func(t *testing.T, r *rig) {
+	webtest.WriteFile(t, dir, "big", body)
+	onLoopback(t, webtest.All, func(t *testing.T, r *rig) {
 		r.handle("/big", func(w http.ResponseWriter, req *http.Request) { http.ServeFile(w, req, filepath.Join(dir, "big")) })
-		resp, err := r.start().client().open("/big")
+		resp, err := r.start().Client().Open("/big")
 		expect.NoError(t, err)
-		r.signal()
+		r.Signal()
 		resp.Body = slowBody{resp.Body, 128 << 10, 100 * time.Microsecond}
-		answerOf(resp, nil).want(t, 200, body)
-		expect.NoError(t, r.wait())
+		webtest.AnswerOf(resp, nil).Want(t, 200, body)
+		expect.NoError(t, r.Wait())
 	})
 }
 
 func TestAnUnreadBodyDoesNotCostTheReply(t *testing.T) {
 	const size = 200 << 10
-	onLoopback(t, http1Only, func(t *testing.T, r *rig) {
+	onLoopback(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
 		entered := make(chan struct{})
 		r.handle("/refuse", func(w http.ResponseWriter, _ *http.Request) {
-			r.signal()
+			r.Signal()
 			close(entered)
 			http.Error(w, "no", http.StatusForbidden)
 		})
-		w := r.start().wire().send(fmt.Sprintf("POST /refuse HTTP/1.1\r\nHost: server\r\nContent-Length: %d\r\n\r\n", size))
+		w := r.start().Wire().Send(fmt.Sprintf("POST /refuse HTTP/1.1\r\nHost: server\r\nContent-Length: %d\r\n\r\n", size))
 		<-entered
 		for range size >> 10 {
-			w.send(strings.Repeat("x", 1<<10))
+			w.Send(strings.Repeat("x", 1<<10))
 		}
-		w.answer().want(t, 403, "no\n")
-		expect.NoError(t, r.wait())
+		w.Answer().Want(t, 403, "no\n")
+		expect.NoError(t, r.Wait())
 	})
 }
 
 func TestHTTP2RepliesSurviveAnImmediateHangUp(t *testing.T) {
-	onLoopback(t, http2Only, func(t *testing.T, r *rig) {
+	onLoopback(t, webtest.HTTP2Only, func(t *testing.T, r *rig) {
 		const clients = 40
 		var entered sync.WaitGroup
 		entered.Add(clients)
@@ -118,16 +119,16 @@ func TestHTTP2RepliesSurviveAnImmediateHangUp(t *testing.T) {
 			fmt.Fprintf(w, "%"+req.PathValue("size")+"s", "")
 		})
 		r.start()
-		var answers []<-chan answer
+		var answers []<-chan webtest.Answer
 		for i := range clients {
-			answers = append(answers, r.client().postLater(fmt.Sprint("/", 1+i*512)))
+			answers = append(answers, r.Client().PostLater(fmt.Sprint("/", 1+i*512)))
 		}
 		entered.Wait()
-		r.signal()
+		r.Signal()
 		close(release)
 		for i, later := range answers {
-			(<-later).want(t, 200, strings.Repeat(" ", 1+i*512))
+			(<-later).Want(t, 200, strings.Repeat(" ", 1+i*512))
 		}
-		expect.NoError(t, r.wait())
+		expect.NoError(t, r.Wait())
 	})
 }

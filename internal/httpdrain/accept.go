@@ -1,0 +1,98 @@
+package httpdrain
+
+import (
+	"context"
+	"crypto/tls"
+	"net"
+	"net/http"
+	"time"
+)
+
+// acceptAll returns the error that ended the listener.
+func (s *Server) acceptAll() error {
+	for {
+		nc, err := s.listener.Accept()
+		if err == nil {
+			s.admit(nc)
+			continue
+		}
+		// net/http logs a passing error, such as a lack of descriptors, and backs off.
+		passing, ok := err.(interface{ Temporary() bool }) //nolint:errorlint // This is net/http's own test.
+		if !ok || !passing.Temporary() || s.listener.stopped.Load() || !s.handoff.offer(accepted{err: err}) {
+			return err
+		}
+	}
+}
+
+// admit puts the layers on a connection, and starts it on its way to net/http.
+func (s *Server) admit(nc net.Conn) {
+	c := &conn{server: s, raw: nc, public: nc, phase: fresh, acceptedAt: time.Now()}
+	secure, _ := nc.(*tls.Conn)
+	switch {
+	case secure != nil:
+		c.raw = secure.NetConn()
+	case s.tls != nil:
+		secure = tls.Server(socket{nc, c}, s.tls)
+		c.public = secure
+	}
+	if secure != nil {
+		c.phase = handshaking
+	}
+	c.kernel = kernelSocket(c.raw)
+	c.ctx = context.WithValue(s.hooks.userConnContext(s.serving.Load().requests, c.public), connKey{}, c)
+
+	s.conns.add(c)
+	switch {
+	case isClosed(s.closed): // Close may have passed this connection by.
+		c.drop()
+	case secure != nil:
+		go s.handshake(c, secure)
+	default:
+		s.handOver(c, newPlaintext(socket{nc, c}, c))
+	}
+}
+
+// handshake gives net/http a failed connection too. Its own call of Handshake
+// gets the same error, which it logs and answers in its usual way.
+func (s *Server) handshake(c *conn, secure *tls.Conn) {
+	// Setting a deadline fails only on a broken connection, and then so does the handshake.
+	_ = secure.SetDeadline(handshakeDeadline(s.http))
+	err := secure.HandshakeContext(context.WithValue(c.ctx, http.LocalAddrContextKey, secure.LocalAddr()))
+	_ = secure.SetDeadline(time.Time{})
+	if c.closing.Load() && c.server.stopping() { // The drain gave up on it, which is nothing to log.
+		return
+	}
+
+	protocol := secure.ConnectionState().NegotiatedProtocol
+	c.endHandshake(protocol)
+	if err == nil && isHTTP1(protocol) {
+		s.handOver(c, newPlaintext(secure, c))
+		return
+	}
+	s.hooks.unwrapped.Store(secure, c)
+	if !s.handOver(c, secure) {
+		s.hooks.unwrapped.Delete(secure)
+	}
+}
+
+func isHTTP1(protocol string) bool {
+	return protocol == "" || protocol == "http/1.1" || protocol == "http/1.0"
+}
+
+// handshakeDeadline applies the shortest of the server's timeouts, as net/http does.
+func handshakeDeadline(srv *http.Server) (deadline time.Time) {
+	for _, timeout := range []time.Duration{srv.ReadHeaderTimeout, srv.ReadTimeout, srv.WriteTimeout} {
+		if timeout > 0 {
+			deadline = earlier(deadline, time.Now().Add(timeout))
+		}
+	}
+	return deadline
+}
+
+func (s *Server) handOver(c *conn, top net.Conn) bool {
+	taken := s.handoff.offer(accepted{conn: top})
+	if !taken {
+		c.drop()
+	}
+	return taken
+}

@@ -1,0 +1,115 @@
+package httpdrain
+
+import (
+	"errors"
+	"io"
+	"os"
+	"time"
+)
+
+// close closes the connection. From the signal on, it may linger first: input to
+// a closed socket is answered with a reset, which destroys a reply that the
+// client has not read, and an HTTP/2 client talks as it reads. A Pod's network
+// also goes away soon after its process.
+func (c *conn) close() {
+	if c.closing.Swap(true) {
+		return
+	}
+	c.mu.Lock()
+	if c.isHTTP2.Load() && c.phase == idle && c.requests > 0 {
+		c.ending.lingerUntil = c.since.Add(clientWait)
+	}
+	linger := c.kernel != nil && c.phase < hijacked && c.server.stopping() &&
+		(time.Now().Before(c.ending.lingerUntil) || unsent(c.kernel) || readable(c.kernel))
+	c.mu.Unlock()
+	if !linger || closeWrite(c.raw) != nil {
+		c.drop()
+		return
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.ending.polledAt = time.Now()
+	c.ending.began = c.ending.polledAt
+	c.enter(lingering)
+	go c.discardInput()
+}
+
+// discardInput ends the connection as soon as the client closes its side.
+func (c *conn) discardInput() {
+	defer c.drop()
+	for c.raw.SetReadDeadline(time.Time{}) == nil {
+		if _, err := io.Copy(io.Discard, c.raw); !errors.Is(err, os.ErrDeadlineExceeded) {
+			return
+		}
+	}
+}
+
+// nextPoll makes the pauses grow with the wait, so that a short wait ends
+// promptly and a long one costs next to nothing.
+func (c *conn) nextPoll() time.Time {
+	e := &c.ending
+	at := e.polledAt.Add(min(transitWait+e.polledAt.Sub(e.began)/2, maxPollInterval))
+	if e.polledAt.Before(e.latest) {
+		return earlier(at, e.latest)
+	}
+	return at
+}
+
+// poll looks at a hijacked or lingering connection. The lock is held.
+func (c *conn) poll() (finish func()) {
+	now, e := time.Now(), &c.ending
+	e.polledAt = now
+	switch {
+	case c.phase == hijacked && isShut(c.kernel):
+		return c.drop
+	case c.phase == hijacked && c.server.opts.CloseHijacked && !now.Before(e.latest):
+		return c.abandon
+	case c.phase == hijacked:
+	case unsent(c.kernel):
+		if c.isHTTP2.Load() {
+			e.lingerUntil = now.Add(clientWait)
+		}
+	case !now.Before(earlier(e.lingerUntil, e.latest)) || e.lingerUntil.IsZero():
+		return c.drop
+	}
+	c.review()
+	return nil
+}
+
+// dropIfClosedByOwner forgets a hijacked connection that the program has closed.
+// The program holds the accepted connection itself, so no layer sees that close.
+func (c *conn) dropIfClosedByOwner() {
+	c.mu.Lock()
+	gone := c.phase == hijacked && isShut(c.kernel)
+	c.mu.Unlock()
+	if gone {
+		c.drop()
+	}
+}
+
+// abandon closes a hijacked connection, and stops waiting for its handler.
+func (c *conn) abandon() {
+	c.mu.Lock()
+	last := c.last
+	c.mu.Unlock()
+	c.server.log().Info("Closed a hijacked connection that was still open at the end of the shutdown", "route", c.server.route(last))
+	c.drop()
+	c.server.conns.remove(c)
+}
+
+// drop closes the connection at once.
+func (c *conn) drop() {
+	c.closing.Store(true)
+	c.mu.Lock()
+	again, handled := c.phase == closed, len(c.running) == 0
+	c.enter(closed)
+	c.mu.Unlock()
+	if again {
+		return
+	}
+	c.raw.Close()
+	if handled {
+		c.server.conns.remove(c)
+	}
+}

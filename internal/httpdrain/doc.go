@@ -1,0 +1,17 @@
+// Package httpdrain stops an [http.Server] without breaking a request.
+//
+// [http.Server.Shutdown] cannot do that alone. It closes connections on which a
+// request is arriving, drops requests that it has just read, polls for the end,
+// and forgets hijacked connections. So this package follows every connection
+// itself, and calls Shutdown only once that can do no harm: for the GOAWAY of
+// HTTP/2, and for the functions given to RegisterOnShutdown.
+//
+// A connection passes through these layers, from the network up:
+//
+//	accepted connection → socket → TLS, if any → plaintext → net/http
+//
+// The socket sees writes and the close. The plaintext sees the first byte of a
+// request. net/http serves HTTP/2 only on a bare *tls.Conn, so such a connection
+// has no plaintext, and the handshake is finished here to find that out. A
+// listener that does TLS itself leaves no room for a socket.
+package httpdrain

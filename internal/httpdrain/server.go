@@ -1,0 +1,215 @@
+package httpdrain
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-logr/logr"
+
+	"github.com/lastcall-k8s/lastcall/internal/window"
+)
+
+// Options say how a [Server] differs from a plain call of [http.Server.Serve].
+type Options struct {
+	// Listener is closed by Close. If it is nil, the server's Addr is bound.
+	Listener net.Listener
+	// Configure, if set, is called first by Listen, and may change the server. It
+	// returns the TLS configuration, or nil for plain HTTP.
+	Configure func(*http.Server) (*tls.Config, error)
+	// Routes names the requests that are cut. The default is the server's handler,
+	// if that is a ServeMux.
+	Routes *http.ServeMux
+	// NoShutdownHooks promises that nobody has called RegisterOnShutdown, so that
+	// no stream is waiting for Shutdown.
+	NoShutdownHooks bool
+	// CloseHijacked closes hijacked connections shortly before the ceiling, so
+	// that they are not an overrun.
+	CloseHijacked bool
+}
+
+// Server is an [http.Server] as the steps of a [window.Server].
+type Server struct {
+	http *http.Server
+	opts Options
+
+	// Listen sets these.
+	listener *listener
+	handoff  *handoff
+	hooks    *hooks
+	tls      *tls.Config // nil for plain HTTP
+
+	serving   atomic.Pointer[contexts]  // nil until Serve
+	retiredAt atomic.Pointer[time.Time] // nil until Retire
+	draining  atomic.Bool
+	conns     *connSet
+
+	acceptEnded chan struct{}
+	closeOnce   sync.Once
+	closed      chan struct{}
+}
+
+var _ window.Server = (*Server)(nil)
+
+// New returns the steps of srv, which Listen changes to call this package.
+func New(srv *http.Server, opts Options) *Server {
+	s := &Server{
+		http: srv, opts: opts, conns: newConnSet(),
+		acceptEnded: make(chan struct{}), closed: make(chan struct{}),
+	}
+	if !window.IsNil(opts.Listener) {
+		s.listener = &listener{Listener: opts.Listener}
+	}
+	return s
+}
+
+// Listen implements [window.Server].
+func (s *Server) Listen() (_ net.Addr, err error) {
+	defaultAddr := ":http"
+	if s.opts.Configure != nil {
+		if s.tls, err = s.opts.Configure(s.http); err != nil {
+			return nil, err
+		}
+	}
+	if s.tls != nil {
+		defaultAddr = ":https"
+	}
+	if s.listener == nil {
+		bound, err := net.Listen("tcp", cmp.Or(s.http.Addr, defaultAddr))
+		if err != nil {
+			return nil, err
+		}
+		s.listener = &listener{Listener: bound}
+	}
+	s.hooks, s.handoff = installHooks(s.http), newHandoff(s.listener)
+	return s.listener.Addr(), nil
+}
+
+// Serve implements [window.Server]. If the program calls Shutdown or Close on
+// its http.Server before the signal, the error matches [http.ErrServerClosed].
+func (s *Server) Serve(ctx context.Context) error {
+	s.serving.Store(newContexts(ctx, s.hooks.userBaseContext(s.listener.Listener), s.http))
+	served := make(chan error, 1)
+	go func() { served <- s.http.Serve(s.handoff) }()
+
+	err := s.acceptAll()
+	close(s.acceptEnded)
+	if s.listener.stopped.Load() {
+		return nil
+	}
+	if isClosed(s.handoff.closed) {
+		err = <-served
+	}
+	if errors.Is(err, http.ErrServerClosed) {
+		return s.stoppedByProgram(ctx)
+	}
+	return fmt.Errorf("accepting on %v: %w", s.listener.Addr(), err)
+}
+
+// signalLag is how much earlier than the window a program's own handler may hear
+// of the same signal.
+const signalLag = 100 * time.Millisecond
+
+func (s *Server) stoppedByProgram(ctx context.Context) error {
+	select {
+	case <-window.Stopping(ctx):
+	case <-s.closed:
+	case <-time.After(signalLag):
+		if !s.stopping() {
+			return fmt.Errorf("the program called Shutdown or Close on it: %w", http.ErrServerClosed)
+		}
+	}
+	s.log().Info("The program stopped this server itself, which can break requests; remove its call of Shutdown or Close")
+	return nil
+}
+
+// Retire implements [window.Server].
+func (s *Server) Retire(time.Time) { s.retiredAt.CompareAndSwap(nil, new(time.Now())) }
+
+// Drain implements [window.Server].
+func (s *Server) Drain(latest time.Time) {
+	s.draining.Store(true)
+	s.listener.stop()
+	select {
+	case <-s.acceptEnded:
+	case <-s.closed:
+		return
+	}
+	for _, c := range s.conns.all() {
+		c.startDrain(latest)
+	}
+	if s.conns.await(s.conns.noRequestExpected, s.closed) {
+		s.shutDown()
+		s.conns.await(s.conns.empty, s.closed)
+	}
+}
+
+// shutDown calls Shutdown without waiting for it. That sends GOAWAY on HTTP/2
+// connections, and starts the functions given to RegisterOnShutdown.
+func (s *Server) shutDown() {
+	if isClosed(s.handoff.closed) { // The program has called it, and those functions must not run twice.
+		return
+	}
+	for _, c := range s.conns.all() {
+		c.expectGoAway()
+	}
+	ended, end := context.WithCancel(context.Background())
+	end()
+	_ = s.http.Shutdown(ended) // The error only says that it did not wait.
+}
+
+// Close implements [window.Server]. It may be called more than once.
+func (s *Server) Close() {
+	s.closeOnce.Do(func() {
+		close(s.closed)
+		if s.listener != nil {
+			s.listener.stopped.Store(true)
+			s.listener.Close()
+		}
+		if s.handoff != nil {
+			s.handoff.Close()
+		}
+		// This comes first, since closing a connection cancels its request without a cause.
+		if ctxs := s.serving.Load(); ctxs != nil {
+			ctxs.cancelRequests()
+		}
+		for _, c := range s.conns.all() {
+			c.drop()
+		}
+	})
+}
+
+// Started reports whether Serve has been called.
+func (s *Server) Started() bool { return s.serving.Load() != nil }
+
+// Accepting reports whether the server takes new connections.
+func (s *Server) Accepting() bool { return s.Started() && !s.listener.closed.Load() }
+
+// Ready reports whether the server has started, and is not on its way out.
+func (s *Server) Ready() bool { return s.Started() && !s.stopping() }
+
+// stopping does not wait for Retire, so that no reply slips by after the signal.
+func (s *Server) stopping() bool {
+	return s.retiredAt.Load() != nil || s.draining.Load() || window.IsStopping(s.serving.Load().window)
+}
+
+// isCut reports whether the time for requests has run out.
+func (s *Server) isCut() bool { return s.serving.Load().window.Err() != nil || isClosed(s.closed) }
+
+func (s *Server) log() logr.Logger { return logr.FromContextOrDiscard(s.serving.Load().window) }
+
+func isClosed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}
