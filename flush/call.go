@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/fault"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -23,7 +24,7 @@ func call[R any](ctx context.Context, f func() (R, error)) (value R, crashed boo
 	go window.Guard(func() (err error) {
 		r.value, err = f()
 		if err != nil {
-			_, _ = err.Error(), verdictOf(err) // a nil pointer in an error panics here, under the guard
+			_, _, _ = err.Error(), verdictOf(err), fault.Of(err) // a nil pointer in an error panics here, under the guard
 		}
 		r.returned = true
 		return err
@@ -41,12 +42,6 @@ func call[R any](ctx context.Context, f func() (R, error)) (value R, crashed boo
 		}
 	}
 	return r.value, !r.returned, r.err
-}
-
-// callStore is call for a method that returns only an error.
-func callStore(ctx context.Context, f func() error) error {
-	_, _, err := call(ctx, func() (struct{}, error) { return struct{}{}, f() })
-	return err
 }
 
 // guarded returns the error of f, or its panic as one.

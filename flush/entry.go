@@ -5,49 +5,96 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
-// entry is a pending message. It becomes an [Item] only when a worker takes it,
-// which keeps formatting and the wall clock out of Send.
+// entry is a pending message. It becomes an [Item] only when it leaves for the
+// sink or the store, which keeps formatting and the wall clock out of Send.
 type entry[T any] struct {
-	value   T
-	seq     int64
-	at      time.Duration // since the queue's epoch
-	size    int           // zero without MaxBytes
-	claimed *claimedMessage[T]
+	value T
+	seq   int64         // counts accepted messages from 1; zero once the message is settled
+	at    time.Duration // when it was accepted, counted from the ledger's epoch
+	size  int           // zero without MaxBytes
+
+	// A message has a record once it is in the store or on its way there.
+	record *record
+	// pickedUp says that it came from the store, so its record has its ID and time.
+	pickedUp bool
 }
 
-func (e *entry[T]) time(wall time.Time) time.Time {
-	if e.claimed != nil {
-		return e.claimed.item.Time
+// record is the stored form of a message. It is all that the ledger and the
+// types that work on the store have in common.
+type record struct {
+	encoded []byte
+	id      string    // only if the message was picked up
+	time    time.Time // the same
+
+	saving saveState // guarded by the ledger's lock
+	fate   atomic.Int32
+}
+
+// saveState is how far a pending message has come on its way to the store.
+type saveState int
+
+const (
+	unsaved saveState = iota
+	beingSaved
+	saved
+	unsavable
+)
+
+// The fates of a record.
+const (
+	stillPending int32 = iota
+	done               // delivered or rejected, so the store must forget it
+	leftBehind         // this queue will not deliver it, so the store must keep it
+)
+
+// stamp gives the messages of one queue their IDs and times.
+type stamp[T any] struct {
+	idPrefix string
+	epoch    time.Time // the ledger's epoch by the wall clock
+}
+
+func (s stamp[T]) time(e *entry[T]) time.Time {
+	if e.pickedUp {
+		return e.record.time
 	}
-	return wall.Add(e.at)
+	return s.epoch.Add(e.at)
+}
+
+// item converts an entry that came from Send.
+func (s stamp[T]) item(e *entry[T]) Item[T] {
+	return Item[T]{ID: s.idPrefix + strconv.FormatInt(e.seq, 16), Time: s.time(e), Value: e.value}
 }
 
 // appendItems converts entries, with one allocation for all their IDs.
-func (q *Queue[T]) appendItems(items []Item[T], entries []entry[T], wall time.Time) []Item[T] {
+func (s stamp[T]) appendItems(items []Item[T], entries []*entry[T]) []Item[T] {
 	if len(entries) == 0 {
 		return items
 	}
 	var digits [20]byte
 	var ids strings.Builder
-	ids.Grow(len(entries) * (len(q.idPrefix) + len(strconv.AppendInt(digits[:0], entries[len(entries)-1].seq, 16))))
+	ids.Grow(len(entries) * (len(s.idPrefix) + len(strconv.AppendInt(digits[:0], entries[len(entries)-1].seq, 16))))
 	items = slices.Grow(items, len(entries))[:len(items)+len(entries)]
 	fresh := items[len(items)-len(entries):]
-	for i := range entries {
-		e, item := &entries[i], &fresh[i]
-		if e.claimed != nil {
-			*item = e.claimed.item
+	for i, e := range entries {
+		item := &fresh[i]
+		item.Time, item.Value = s.time(e), e.value
+		if e.pickedUp {
+			item.ID = e.record.id
 			continue
 		}
 		start := ids.Len()
-		ids.WriteString(q.idPrefix)
+		ids.WriteString(s.idPrefix)
 		ids.Write(strconv.AppendInt(digits[:0], e.seq, 16))
-		item.ID, item.Time, item.Value = ids.String()[start:], wall.Add(e.at), e.value
+		item.ID = ids.String()[start:]
 	}
 	return items
 }
 
+const nameLength = 16
+
 // randomName returns 80 random bits as lower-case letters and digits.
-func randomName() string { return strings.ToLower(rand.Text()[:16]) }
+func randomName() string { return strings.ToLower(rand.Text()[:nameLength]) }

@@ -2,18 +2,23 @@ package flush
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/crc32"
-	"strconv"
-	"strings"
+	"slices"
 	"time"
 )
 
-// formatVersion is that of blobs and keys; docs/handover.md describes both.
-// Every later release must read every earlier version.
-const formatVersion = 1
+// blobVersion is the version of a blob's content, which docs/handover.md
+// describes. Every later release must read every earlier version.
+const blobVersion = 1
+
+// maxMessageBytes bounds a message as JSON, with its ID and time. It must fit a Secret.
+const maxMessageBytes = 900 << 10
+
+var errMessageTooLarge = fmt.Errorf("a message is over the limit of %d KiB", maxMessageBytes>>10)
 
 type storedMessage[T any] struct {
 	ID    string    `json:"id"`
@@ -22,6 +27,9 @@ type storedMessage[T any] struct {
 }
 
 func encodeMessage[T any](item Item[T]) ([]byte, error) {
+	if size, ok := plainSize(item.Value); ok && size > maxMessageBytes {
+		return nil, errMessageTooLarge
+	}
 	var buf bytes.Buffer
 	encoder := json.NewEncoder(&buf)
 	encoder.SetEscapeHTML(false)
@@ -30,41 +38,78 @@ func encodeMessage[T any](item Item[T]) ([]byte, error) {
 		return nil, err
 	}
 	if buf.Len() > maxMessageBytes {
-		return nil, fmt.Errorf("a message is over the limit of %d KiB", maxMessageBytes>>10)
+		return nil, errMessageTooLarge
 	}
 	return bytes.TrimSpace(buf.Bytes()), nil
 }
 
-func encodeBlob(messages [][]byte) []byte {
-	list := bytes.Join([][]byte{[]byte("["), bytes.Join(messages, []byte(",")), []byte("]")}, nil)
-	return fmt.Appendf(nil, `{"version":%d,"crc32":%d,"messages":%s}`, formatVersion, crc32.ChecksumIEEE(list), list)
+// plainSize returns the length of a string or a []byte, and false for other values.
+func plainSize[T any](v T) (int, bool) {
+	switch v := any(v).(type) {
+	case string:
+		return len(v), true
+	case []byte:
+		return len(v), true
+	}
+	return 0, false
 }
 
-// decodeBlob returns all of a blob's messages or none.
-func decodeBlob[T any](blob []byte) ([]claimedMessage[T], error) {
+func sizeOfRecords(records []*record) (size int) {
+	for _, r := range records {
+		size += len(r.encoded)
+	}
+	return size
+}
+
+func encodeBlob(records []*record) []byte {
+	list := append(make([]byte, 0, sizeOfRecords(records)+len(records)+2), '[')
+	for i, r := range records {
+		if i > 0 {
+			list = append(list, ',')
+		}
+		list = append(list, r.encoded...)
+	}
+	list = append(list, ']')
+	head := fmt.Appendf(nil, `{"version":%d,"crc32":%d,"messages":`, blobVersion, crc32.ChecksumIEEE(list))
+	return slices.Concat(head, list, []byte("}"))
+}
+
+// blobContent is a blob's messages, sorted by whether this program can read them.
+type blobContent[T any] struct {
+	items      []storedItem[T]
+	unreadable []*record
+	why        error // the first of those does not decode
+}
+
+// decodeBlob returns an error if it finds no message that it can read.
+func decodeBlob[T any](blob []byte) (content blobContent[T], err error) {
 	var envelope struct {
 		Version  int             `json:"version"`
 		CRC32    uint32          `json:"crc32"`
 		Messages json.RawMessage `json:"messages"`
 	}
-	err := json.Unmarshal(blob, &envelope)
+	err = json.Unmarshal(blob, &envelope)
 	var raw []json.RawMessage
 	switch {
-	case envelope.Version > formatVersion:
-		return nil, fmt.Errorf("it has format version %d, and this release reads up to %d", envelope.Version, formatVersion)
+	case envelope.Version > blobVersion:
+		return content, fmt.Errorf("it has format version %d, and this release reads up to %d", envelope.Version, blobVersion)
 	case err != nil || envelope.Version < 1 || crc32.ChecksumIEEE(envelope.Messages) != envelope.CRC32 ||
 		json.Unmarshal(envelope.Messages, &raw) != nil:
-		return nil, errors.New("it is damaged")
+		return content, errors.New("it is damaged")
 	}
-	messages := make([]claimedMessage[T], len(raw))
 	for i, message := range raw {
 		var stored storedMessage[T]
 		if err := decodeStrictly(message, &stored); err != nil {
-			return nil, fmt.Errorf("message %d does not decode as %T: %w", i+1, stored.Value, err)
+			content.unreadable = append(content.unreadable, &record{encoded: message})
+			content.why = cmp.Or(content.why, fmt.Errorf("message %d does not decode as %T: %w", i+1, stored.Value, err))
+			continue
 		}
-		messages[i] = claimedMessage[T]{item: Item[T](stored), encoded: message}
+		content.items = append(content.items, storedItem[T]{stored.Value, &record{encoded: message, id: stored.ID, time: stored.Time}})
 	}
-	return messages, nil
+	if len(content.items) == 0 {
+		return content, content.why
+	}
+	return content, nil
 }
 
 // decodeStrictly refuses unknown fields: after a field has been renamed, a lax
@@ -73,37 +118,4 @@ func decodeStrictly(data []byte, into any) error {
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
 	return guarded(func() error { return decoder.Decode(into) })
-}
-
-// blobKey is "ORDER-NONCE", with "-EXPIRY" added while the blob is claimed.
-type blobKey struct {
-	order   int64 // Unix nanoseconds of the first message, so keys sort oldest first
-	nonce   string
-	expires time.Time // in whole seconds; zero if unclaimed
-}
-
-// fresh returns a key that nobody else has, at the same place in the order.
-func (k blobKey) fresh(expires time.Time) blobKey {
-	return blobKey{k.order, randomName(), expires.Truncate(time.Second)}
-}
-
-func (k blobKey) String() string {
-	key := fmt.Sprintf("%019d-%s", k.order, k.nonce)
-	if !k.expires.IsZero() {
-		key += "-" + strconv.FormatInt(k.expires.Unix(), 10)
-	}
-	return key
-}
-
-// parseKey takes a key that it cannot read for an unclaimed one, so that the
-// blob is opened, and delivered or reported.
-func parseKey(text string) (k blobKey) {
-	order, rest, _ := strings.Cut(text, "-")
-	nonce, expiry, _ := strings.Cut(rest, "-")
-	k.nonce = nonce
-	k.order, _ = strconv.ParseInt(order, 10, 64)
-	if seconds, err := strconv.ParseInt(expiry, 10, 64); err == nil {
-		k.expires = time.Unix(seconds, 0)
-	}
-	return k
 }

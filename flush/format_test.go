@@ -32,17 +32,18 @@ func TestFormatVersion1(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	messages, err := decodeBlob[goldenValue](golden)
-	if err != nil || len(messages) != len(goldenItems) {
-		t.Fatalf("got %d messages, %v", len(messages), err)
+	content, err := decodeBlob[goldenValue](golden)
+	if err != nil || len(content.items) != len(goldenItems) {
+		t.Fatalf("got %d messages, %v", len(content.items), err)
 	}
-	var encoded [][]byte
+	var encoded []*record
 	for i, want := range goldenItems {
-		if got := messages[i].item; !reflect.DeepEqual(got, want) {
+		stored := content.items[i]
+		if got := (Item[goldenValue]{stored.record.id, stored.record.time, stored.value}); !reflect.DeepEqual(got, want) {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
 		message, _ := encodeMessage(want)
-		encoded = append(encoded, message)
+		encoded = append(encoded, &record{encoded: message})
 	}
 	if got := encodeBlob(encoded); !bytes.Equal(got, bytes.TrimSpace(golden)) {
 		t.Errorf("the format has changed, so it needs a new version:\n%s", got)
@@ -51,8 +52,8 @@ func TestFormatVersion1(t *testing.T) {
 
 func TestKeysOfVersion1(t *testing.T) {
 	for text, want := range map[string]blobKey{
-		"1798192800000000000-k3vq7zt2m5xa4bcd":            {1798192800000000000, "k3vq7zt2m5xa4bcd", never},
-		"0946684800000000000-k3vq7zt2m5xa4bcd-1798192830": {946684800000000000, "k3vq7zt2m5xa4bcd", time.Unix(1798192830, 0)},
+		"1798192800000000000-k3vq7zt2m5xa4bcd":            {order: 1798192800000000000, nonce: "k3vq7zt2m5xa4bcd"},
+		"0946684800000000000-k3vq7zt2m5xa4bcd-1798192830": {order: 946684800000000000, nonce: "k3vq7zt2m5xa4bcd", expires: time.Unix(1798192830, 0)},
 	} {
 		if got := parseKey(text); got != want || want.String() != text {
 			t.Errorf("%s: parsed as %+v, written as %s", text, got, want)

@@ -10,32 +10,46 @@ import (
 
 // queueLogs is a queue's logger, with a rate limit for each line that can repeat.
 type queueLogs struct {
+	name   string
+	chosen bool // the user gave the queue a logger
 	logger atomic.Pointer[logr.Logger]
 
-	full, closed, rejected, retrying, failing, store rate.Sometimes
+	full, closed, rejected, retrying, failing, store, saving rate.Sometimes
 }
 
-func (l *queueLogs) init(name string, log logr.Logger) {
-	if log.GetSink() == nil {
+func newQueueLogs(name string, log logr.Logger) *queueLogs {
+	l := &queueLogs{name: name, chosen: log.GetSink() != nil}
+	if !l.chosen {
 		log = defaultLogger()
 	}
-	l.use(name, log)
+	l.use(log)
 	for _, limit := range []*rate.Sometimes{&l.full, &l.closed, &l.rejected, &l.retrying, &l.failing} {
 		limit.Interval = 10 * time.Second
 	}
-	l.store.Interval = time.Minute
+	l.store.Interval, l.saving.Interval = time.Minute, time.Minute
+	return l
 }
 
-func (l *queueLogs) use(name string, log logr.Logger) {
-	l.logger.Store(new(log.WithValues("queue", name)))
+func (l *queueLogs) use(log logr.Logger) { l.logger.Store(new(log.WithValues("queue", l.name))) }
+
+func (l *queueLogs) log() logr.Logger { return *l.logger.Load() }
+
+// adopt switches to a window's logger, unless the user chose one.
+func (l *queueLogs) adopt(log logr.Logger) {
+	if !l.chosen && log.GetSink() != nil {
+		l.use(log)
+	}
 }
 
-func (q *Queue[T]) log() logr.Logger { return *q.logs.logger.Load() }
+func (l *queueLogs) storeFailed(err error) {
+	if due(&l.store) {
+		l.log().Error(err, "The store is failing; parked messages stay in it")
+	}
+}
 
-// adoptLogger switches to a window's logger, unless the user chose one.
-func (q *Queue[T]) adoptLogger(log logr.Logger) {
-	if q.opts.Logger.GetSink() == nil && log.GetSink() != nil {
-		q.logs.use(q.name, log)
+func (l *queueLogs) saveFailed(err error) {
+	if due(&l.saving) {
+		l.log().Error(err, "Messages cannot be saved; they are only in memory")
 	}
 }
 

@@ -35,21 +35,18 @@ type sample struct {
 	age     time.Duration
 }
 
-func (d driver[T]) addTo(s *sample) {
-	q := d.q
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	s.Pending += q.stats.Pending
-	s.Delivered += q.stats.Delivered
-	s.Rejected += q.stats.Rejected
-	s.Parked += q.stats.Parked
-	s.Abandoned += q.stats.Abandoned
-	s.Refused += q.stats.Refused
-	s.retries += q.retries
-	if e := q.oldest(); e != nil {
-		s.age = max(s.age, time.Since(e.time(q.wall)))
-	}
+func (s *sample) add(other sample) {
+	s.Pending += other.Pending
+	s.Delivered += other.Delivered
+	s.Rejected += other.Rejected
+	s.Parked += other.Parked
+	s.Abandoned += other.Abandoned
+	s.Refused += other.Refused
+	s.retries += other.retries
+	s.age = max(s.age, other.age)
 }
+
+func (d driver[T]) measure() sample { return d.q.ledger.measure() }
 
 func (collector) Describe(ch chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{depthDesc, ageDesc, messagesDesc, retriesDesc} {
@@ -64,7 +61,7 @@ func (collector) Collect(ch chan<- prometheus.Metric) {
 		if samples[name] == nil {
 			samples[name] = &sample{}
 		}
-		q.(interface{ addTo(*sample) }).addTo(samples[name])
+		samples[name].add(q.(interface{ measure() sample }).measure())
 	}
 	for name, s := range samples {
 		ch <- prometheus.MustNewConstMetric(depthDesc, prometheus.GaugeValue, float64(s.Pending), name)

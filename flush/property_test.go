@@ -14,6 +14,7 @@ import (
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
 )
 
 // The seed is fixed; pass -rapid.seed to explore others.
@@ -85,6 +86,8 @@ func checkAccounts(t *rapid.T) {
 	if rapid.Bool().Draw(t, "store") {
 		opts.Store = store.through(c.around)
 	}
+	var log logtest.Log
+	opts.Logger = log.Logger()
 	q, _ := flush.NewQueue("alerts", c, opts)
 	gaps := rapid.SliceOfN(rapid.SampledFrom([]time.Duration{0, 0, 0, 10, 300, 2000}), 0, 100).Draw(t, "gaps")
 	signalAt := time.Duration(rapid.IntRange(0, 20_000).Draw(t, "signal")) * time.Millisecond
@@ -121,6 +124,8 @@ func checkAccounts(t *rapid.T) {
 	s := q.Stats()
 	atExit.Refused = s.Refused
 	seen := slices.Sorted(slices.Values(slices.Concat(c.delivered, c.rejected, next.Values())))
+	distinct := slices.Compact(slices.Clone(seen))
+	untidy := len(log.Lines("not tidied in time")) > 0 // the store then still has what was delivered
 	for claim, holds := range map[string]bool{
 		"the equation always holds":            len(unbalanced) == 0,
 		"the stop fits the ceiling":            took <= ceiling+100*time.Millisecond,
@@ -128,10 +133,11 @@ func checkAccounts(t *rapid.T) {
 		"accepted and refused match Send":      s.Accepted == int64(len(accepted)) && s.Refused == int64(len(gaps)-len(accepted)),
 		"delivered matches the sink":           s.Delivered == int64(len(c.delivered)),
 		"rejected matches the sink":            s.Rejected == int64(len(c.rejected)),
-		"parked matches the successor":         s.Parked == int64(len(next.Values())),
+		"parked matches the successor":         s.Parked == int64(len(next.Values())) || untidy && s.Parked < int64(len(next.Values())),
 		"abandoned is in the error":            s.Abandoned == int64(abandoned(err)),
-		"only abandoned messages are missing":  len(seen) == len(accepted)-int(s.Abandoned),
-		"no message has two fates":             len(slices.Compact(slices.Clone(seen))) == len(seen),
+		"only abandoned messages are missing":  len(distinct) == len(accepted)-int(s.Abandoned),
+		"no message has two fates":             len(distinct) == len(seen) || untidy,
+		"only a failing store stays untidy":    !untidy || c.faultRate > 0 || drain > parkAt,
 		"one worker delivers in order of Send": opts.Workers > 1 || slices.IsSorted(c.delivered),
 	} {
 		if !holds {

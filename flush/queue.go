@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"weak"
 
@@ -29,15 +30,17 @@ type QueueOptions struct {
 	Workers int
 	// AttemptTimeout limits each call to the sink. The default is 30 s.
 	AttemptTimeout time.Duration
-	// Store takes what cannot be delivered in time, and gives it to the next
+	// Store keeps undelivered messages across a shutdown or a kill, for the next
 	// queue of the same name. The message type must then survive a round trip
-	// through JSON. With nil, what cannot be delivered is abandoned.
+	// through JSON. A value may be encoded while the sink reads it, so neither may
+	// change it. With nil, what cannot be delivered in time is abandoned.
 	Store Store
 	// SyncAfter saves a message in the background once it has been pending this
-	// long. It needs a Store. Unset, that happens only after the signal.
+	// long, so that a kill cannot lose it. It needs a Store. If it is unset,
+	// messages are saved only by [Queue.Sync] and during a shutdown.
 	SyncAfter time.Duration
-	// Logger defaults to controller-runtime's, and during shutdown to that of
-	// the manager or server.
+	// Logger defaults to controller-runtime's, or to slog's under the build tag
+	// nokube. During a shutdown the default is that of the manager or server.
 	Logger logr.Logger
 }
 
@@ -56,26 +59,29 @@ type Stats struct {
 // of your state. It is safe for concurrent use.
 type Queue[T any] struct {
 	member
-	name     string
-	sink     Sink[T]
-	opts     QueueOptions
-	idPrefix string
-	epoch    time.Time // entries are stamped with the monotonic time since
-	logs     queueLogs
+	ledger  *ledger[T]
+	storage *storage[T] // nil without a store
+	logs    *queueLogs
 
-	mu      sync.Mutex
-	changed chan struct{} // made by a waiter, closed by wake
-	stats   Stats         // Accepted is also the last sequence number
-	retries int64
-	bytes   int
-	wall    time.Time // the epoch, by the wall clock as it is set now
-	waiting fifo[entry[T]]
-	closed  bool
-
-	delivery[T]
-	stopping[T]
-	claims[T]
+	leaving       sync.Mutex    // held for a shutdown or a rescue, which must not overlap
+	finished      chan struct{} // closed when the shutdown has ended
+	strayReported atomic.Int64  // the last message that ReportStray has covered
 }
+
+// The way of one message:
+//
+//	Send ─> ledger ─> worker ─> Sink
+//	         │  ^
+//	   saver │  │ picker
+//	         v  │
+//	         Store <── keeper
+//
+// Send adds it to the ledger (ledger.go), where it stays until it is settled as
+// delivered, rejected, parked or abandoned. A worker offers it to the sink
+// (worker.go). If Sync asks, or it waits too long, the saver also writes it to a
+// blob in the store (saver.go). The keeper deletes that blob once its messages are
+// delivered (keeper.go). If the queue stops or is killed first, the picker of
+// another queue claims the blob (picker.go). The shutdown is in driver.go.
 
 // NewQueue returns a queue that delivers from its first Send. The name
 // identifies it in logs, metrics and the store.
@@ -87,8 +93,14 @@ func NewQueue[T any](name string, sink Sink[T], opts QueueOptions) (*Queue[T], e
 	opts.Workers = cmp.Or(opts.Workers, 1)
 	opts.AttemptTimeout = cmp.Or(opts.AttemptTimeout, 30*time.Second)
 
-	q := &Queue[T]{name: name, sink: sink, opts: opts, idPrefix: randomName() + "-", epoch: time.Now()}
-	q.logs.init(name, opts.Logger)
+	q := &Queue[T]{logs: newQueueLogs(name, opts.Logger), finished: make(chan struct{})}
+	// The workers refer to q, which keeps a queue with pending messages known to the process.
+	q.ledger = newLedger[T](name, opts, func(s *seat) {
+		go (&worker[T]{ledger: q.ledger, sink: sink, logs: q.logs}).run(s)
+	})
+	if opts.Store != nil {
+		q.storage = startStorage(q.ledger, q.logs)
+	}
 	q.member = window.NewMember(&window.Part{Name: name, Log: opts.Logger, FallbackLog: defaultLogger(), Queue: driver[T]{q}})
 	ref := weak.Make(q)
 	window.Register(func() window.Queue {
@@ -97,9 +109,6 @@ func NewQueue[T any](name string, sink Sink[T], opts QueueOptions) (*Queue[T], e
 		}
 		return nil
 	})
-	if opts.Store != nil {
-		q.startKeeper()
-	}
 	return q, nil
 }
 
@@ -128,122 +137,51 @@ func validate[T any](name string, sink Sink[T], opts QueueOptions) error {
 // Send accepts a message, or refuses it with [ErrFull] or [ErrClosed]. It never
 // blocks. The queue owns v from then on.
 func (q *Queue[T]) Send(v T) error {
-	at, size := time.Since(q.epoch), 0
-	if q.opts.MaxBytes > 0 {
+	size := 0
+	if q.ledger.opts.MaxBytes > 0 {
 		size = sizeOf(v)
 	}
-	q.mu.Lock()
-	if q.closed || !q.fits(size) {
-		return q.refuseAndUnlock()
-	}
-	q.accept(v, size).at = at
-	q.mu.Unlock()
-	return nil
-}
-
-func (q *Queue[T]) fits(size int) bool {
-	return q.stats.Pending < int64(q.opts.Capacity) && q.bytes+size <= q.opts.MaxBytes
-}
-
-// accept adds a pending message, and returns it for the caller to say where it came from.
-func (q *Queue[T]) accept(v T, size int) *entry[T] {
-	if q.stats.Pending == 0 {
-		// The wall clock may have been set, but a pending message keeps its time.
-		now := time.Now()
-		q.wall = now.Add(-now.Sub(q.epoch))
-	}
-	q.stats.Accepted++
-	q.stats.Pending++
-	q.bytes += size
-	e := q.waiting.push()
-	e.value, e.seq, e.size = v, q.stats.Accepted, size
-	if len(q.lanes) < q.opts.Workers {
-		q.addLane()
-	}
-	return e
-}
-
-func (q *Queue[T]) refuseAndUnlock() error {
-	err, limit := ErrFull, &q.logs.full
-	if q.closed {
-		err, limit = ErrClosed, &q.logs.closed
-	}
-	q.stats.Refused++
-	refused := q.stats.Refused
-	q.mu.Unlock()
-	if due(limit) {
-		q.log().Error(err, "Message refused", "refused", refused)
+	refused, err := q.ledger.add(v, size)
+	if err != nil {
+		limit := &q.logs.full
+		if errors.Is(err, ErrClosed) {
+			limit = &q.logs.closed
+		}
+		if due(limit) {
+			q.logs.log().Error(err, "Message refused", "refused", refused)
+		}
 	}
 	return err
 }
 
 func sizeOf[T any](v T) int {
-	switch v := any(v).(type) {
-	case string:
-		return len(v)
-	case []byte:
-		return len(v)
-	default:
-		encoded, _ := json.Marshal(v) // such a value is the sink's to reject
-		return len(encoded)
+	if size, ok := plainSize(v); ok {
+		return size
 	}
+	encoded, _ := json.Marshal(v) // a value that fails here is the sink's to reject
+	return len(encoded)
 }
 
-// settle moves entries out of Pending, into the given account.
-func (q *Queue[T]) settle(entries []entry[T], account *int64) {
-	// Most queues have neither sizes nor claims, and senders are waiting for the lock.
-	for i := 0; i < len(entries) && q.bytes+q.claimedPending > 0; i++ {
-		e := &entries[i]
-		q.bytes -= e.size
-		if e.claimed != nil {
-			q.settleClaimed(e.claimed, account != &q.stats.Parked)
-		}
+// Sync waits until every message sent so far is delivered, rejected, or safe in
+// the store. A saved message stays pending, and the queue goes on delivering it.
+// Callers that wait at the same time share one write.
+//
+// If the store refuses, or a message cannot be saved, Sync returns the cause and
+// the messages stay pending. With no store, Sync is [Queue.Flush].
+func (q *Queue[T]) Sync(ctx context.Context) error {
+	if q.storage == nil {
+		return q.Flush(ctx)
 	}
-	*account += int64(len(entries))
-	q.stats.Pending -= int64(len(entries))
-	q.wake()
+	return q.ledger.sync(ctx)
 }
 
 // Flush waits until every message sent so far, those in flight included, has
 // been delivered, rejected or parked. It returns an [*AbandonedError] if one was
 // abandoned instead. The queue stays open.
-func (q *Queue[T]) Flush(ctx context.Context) error {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	last, abandoned := q.stats.Accepted, q.stats.Abandoned
-	for e := q.oldest(); e != nil && e.seq <= last; e = q.oldest() {
-		if err := ctx.Err(); err != nil {
-			return fmt.Errorf("flushing queue %q, with %d message(s) pending: %w", q.name, q.stats.Pending, err)
-		}
-		q.wait(ctx.Done(), never)
-	}
-	if q.stats.Abandoned > abandoned || q.closed {
-		return q.abandonedError()
-	}
-	return nil
-}
-
-// oldest returns the pending entry that was accepted first, or nil.
-func (q *Queue[T]) oldest() *entry[T] {
-	oldest := q.waiting.front()
-	consider := func(entries []entry[T]) {
-		if len(entries) > 0 && (oldest == nil || entries[0].seq < oldest.seq) {
-			oldest = &entries[0]
-		}
-	}
-	consider(q.evicted)
-	for _, l := range q.lanes {
-		consider(l.entries)
-	}
-	return oldest
-}
+func (q *Queue[T]) Flush(ctx context.Context) error { return q.ledger.flush(ctx) }
 
 // Stats returns the accounts.
-func (q *Queue[T]) Stats() Stats {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return q.stats
-}
+func (q *Queue[T]) Stats() Stats { return q.ledger.accounts() }
 
 // OnShutdown hands the queue to the shutdown and returns at once, if in a hook.
 // The queue keeps accepting until servers, runnables and hooks have stopped,
@@ -281,41 +219,3 @@ func (q *Queue[T]) Start(ctx context.Context) error { return window.PartOf(q).St
 func (*Queue[T]) NeedLeaderElection() bool { return false }
 
 const forever = 100 * 365 * 24 * time.Hour
-
-var never time.Time
-
-// wait releases the lock until the queue changes, done is closed, or it is time.
-func (q *Queue[T]) wait(done <-chan struct{}, until time.Time) {
-	if q.changed == nil {
-		q.changed = make(chan struct{})
-	}
-	changed := q.changed
-	q.mu.Unlock()
-	defer q.mu.Lock()
-
-	var timeout <-chan time.Time
-	if !until.IsZero() {
-		timer := time.NewTimer(time.Until(until))
-		defer timer.Stop()
-		timeout = timer.C
-	}
-	select {
-	case <-changed:
-	case <-done:
-	case <-timeout:
-	}
-}
-
-func (q *Queue[T]) wake() {
-	if q.changed != nil {
-		close(q.changed)
-		q.changed = nil
-	}
-}
-
-// unlocked runs f without the lock, which the caller holds.
-func (q *Queue[T]) unlocked(f func()) {
-	q.mu.Unlock()
-	defer q.mu.Lock()
-	f()
-}

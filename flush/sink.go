@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/lastcall-k8s/lastcall/internal/fault"
 )
 
 // Item is one message as a [Sink] sees it.
@@ -38,7 +40,9 @@ func (f SinkFunc[T]) Deliver(ctx context.Context, batch []Item[T]) (int, error) 
 
 // Permanent marks batch[n] itself as bad: the queue rejects it and goes on with
 // the rest. Permanent(nil) is nil.
-func Permanent(err error) error { return mark(err, verdict{permanent: true}) }
+func Permanent(err error) error {
+	return mark(certain(err), verdict{permanent: true})
+}
 
 // RetryAfter tells the queue not to call the sink again before d has passed,
 // even during shutdown. RetryAfter(nil, d) is nil.
@@ -47,7 +51,9 @@ func RetryAfter(err error, d time.Duration) error { return mark(err, verdict{wai
 // BadDestination marks a failure that a person must mend, such as a revoked
 // token or a deleted chat. The queue logs it at error level, keeps the messages
 // and retries slowly. BadDestination(nil) is nil.
-func BadDestination(err error) error { return mark(err, verdict{badDestination: true}) }
+func BadDestination(err error) error {
+	return mark(certain(err), verdict{badDestination: true})
+}
 
 // verdict is what a sink asks the queue to do about an error. The zero value
 // asks for a retry with backoff.
@@ -73,6 +79,15 @@ func mark(err error, v verdict) error {
 	v.badDestination = v.badDestination || inner.badDestination
 	v.wait = max(v.wait, inner.wait)
 	return &markedError{err, v}
+}
+
+// certain takes a built-in sink's doubt off an error, so that a program which
+// wraps that sink has the last word.
+func certain(err error) error {
+	if fault.Of(err) == fault.Certain {
+		return err
+	}
+	return fault.Mark(err, fault.Certain)
 }
 
 func verdictOf(err error) verdict {

@@ -1,0 +1,98 @@
+package flush
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+)
+
+const pageSize = 256
+
+// backlog holds the pending entries in the order of their sequence numbers. An
+// entry stays at one address until it is removed, so that a worker and the saver
+// can both refer to it. No step copies entries, however many there are.
+type backlog[T any] struct {
+	last  int64      // the sequence number of the newest entry
+	pages []*page[T] // the newest page, and the older ones that still have entries
+	spare *page[T]
+}
+
+// page has the places of pageSize consecutive sequence numbers.
+type page[T any] struct {
+	number  int64
+	used    int
+	entries [pageSize]entry[T]
+}
+
+// place returns the number of the page that a sequence number is on, and its index there.
+func place(seq int64) (number, index int64) { return (seq - 1) / pageSize, (seq - 1) % pageSize }
+
+// add returns a new entry, for the caller to fill in.
+func (b *backlog[T]) add() *entry[T] {
+	b.last++
+	number, index := place(b.last)
+	if index == 0 {
+		if b.spare == nil {
+			b.spare = new(page[T])
+		}
+		b.spare.number = number
+		b.pages, b.spare = append(b.pages, b.spare), nil
+	}
+	p := b.pages[len(b.pages)-1]
+	p.used++
+	e := &p.entries[index]
+	e.seq = b.last
+	return e
+}
+
+// remove clears e, and drops its page if that has no further use.
+func (b *backlog[T]) remove(e *entry[T]) {
+	number, _ := place(e.seq)
+	i := b.search(number)
+	p := b.pages[i]
+	*e = entry[T]{}
+	if p.used--; p.used > 0 || b.last < (number+1)*pageSize {
+		return
+	}
+	// Entries mostly leave near the front, so that is the short side to move.
+	copy(b.pages[1:], b.pages[:i])
+	b.pages[0], b.pages, b.spare = nil, b.pages[1:], p
+}
+
+// search returns the index of the first page with this number or a higher one.
+func (b *backlog[T]) search(number int64) int {
+	if len(b.pages) > 0 && b.pages[0].number >= number {
+		return 0
+	}
+	i, _ := slices.BinarySearchFunc(b.pages, number, func(p *page[T], number int64) int { return cmp.Compare(p.number, number) })
+	return i
+}
+
+// after yields the entries whose sequence numbers are above seq. The loop must
+// not add or remove any.
+func (b *backlog[T]) after(seq int64) iter.Seq[*entry[T]] {
+	return func(yield func(*entry[T]) bool) {
+		number, _ := place(seq + 1)
+		for _, p := range b.pages[b.search(number):] {
+			before := p.number * pageSize
+			for i := max(seq-before, 0); i < min(b.last-before, pageSize); i++ {
+				if e := &p.entries[i]; e.seq != 0 && !yield(e) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// first returns the oldest entry above *cursor that matches, or nil. It moves
+// the cursor past those that do not, so that no search looks at them again.
+func (b *backlog[T]) first(cursor *int64, matches func(*entry[T]) bool) *entry[T] {
+	for e := range b.after(*cursor) {
+		if matches(e) {
+			*cursor = e.seq - 1
+			return e
+		}
+	}
+	*cursor = b.last
+	return nil
+}

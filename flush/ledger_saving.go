@@ -1,0 +1,293 @@
+package flush
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+const (
+	// headStart is how long Sync lets a destination that seems well take the
+	// messages, before it writes them to the store.
+	headStart = 25 * time.Millisecond
+
+	// From the signal on, a message is saved once it has been pending this long.
+	// The second value is for a shutdown that SIGKILL may end after 2 s.
+	saveAfterSignal = 500 * time.Millisecond
+	saveBeforeKill  = 200 * time.Millisecond
+
+	// A save that has failed is repeated after these pauses, or when Sync asks.
+	saveRetry        = time.Second
+	hurriedSaveRetry = 200 * time.Millisecond
+)
+
+// saving is the part of the ledger that concerns the way into the store. The
+// saver works in rounds, and each round takes every unsaved message.
+type saving struct {
+	askedUpTo int64 // Sync waits for the messages up to this sequence number
+	asked     event // that has changed, or the shutdown has begun
+	takenUpTo int64 // no message up to this sequence number is in the state unsaved
+	safeUpTo  int64 // each message up to this one is saved, unsavable or settled
+	unsavable map[int64]error
+
+	cancel     context.CancelCauseFunc // of the round in progress, or nil
+	progressAt time.Time               // when that began, or last saved something
+	rounds     int64                   // how many have ended
+	err        error                   // of the last one
+	endedAt    time.Time
+
+	writeTime time.Duration // of the latest write that the store confirmed
+}
+
+// sync is Queue.Sync for a queue with a store.
+func (l *ledger[T]) sync(ctx context.Context) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	before := l.stats
+	err := l.awaitSavedLocked(ctx, before.Accepted)
+	for seq, cause := range l.saving.unsavable {
+		if err == nil && seq <= before.Accepted {
+			err = cause
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("saving the messages of queue %q: %w", l.name, err)
+	}
+	return l.lossSinceLocked(before)
+}
+
+// awaitSaved waits until each message up to last is saved, unsavable or settled.
+// It returns the error of the first round that fails meanwhile.
+func (l *ledger[T]) awaitSaved(ctx context.Context, last int64) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.awaitSavedLocked(ctx, last)
+}
+
+func (l *ledger[T]) awaitSavedLocked(ctx context.Context, last int64) error {
+	s := &l.saving
+	for rounds := s.rounds; ; l.changed.wait(&l.mu, ctx.Done(), never) {
+		switch e := l.firstUnsafeLocked(); {
+		case e == nil || e.seq > last:
+			return nil
+		case s.rounds > rounds && s.err != nil:
+			return s.err
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case s.askedUpTo < last:
+			s.askedUpTo = last
+			s.asked.fire()
+		}
+	}
+}
+
+// firstUnsafeLocked returns the oldest message that a save could still make safe.
+func (l *ledger[T]) firstUnsafeLocked() *entry[T] {
+	return l.pending.first(&l.saving.safeUpTo, func(e *entry[T]) bool { return e.record == nil || e.record.saving < saved })
+}
+
+func isUnsaved[T any](e *entry[T]) bool { return e.record == nil || e.record.saving == unsaved }
+
+// startSave waits until a round is due, and returns its context. It returns nil
+// once life has ended.
+func (l *ledger[T]) startSave(life context.Context) (ctx context.Context) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := &l.saving
+	for life.Err() == nil {
+		now, due := time.Now(), l.saveDueLocked()
+		if !due.IsZero() && !now.Before(due) {
+			ctx, s.cancel = context.WithCancelCause(life)
+			s.askedUpTo, s.progressAt = 0, now
+			return ctx
+		}
+		var arrival <-chan struct{}
+		if due.IsZero() && l.saveDelayLocked() > 0 {
+			arrival = l.arrived.next()
+		}
+		s.asked.wait(&l.mu, arrival, due)
+	}
+	return nil
+}
+
+// saveDueLocked returns when the next round is due, or never.
+func (l *ledger[T]) saveDueLocked() time.Time {
+	s := &l.saving
+	if l.firstUnsafeLocked() == nil {
+		return never
+	}
+	// After a failure there are blobs to write again, even if no message is new.
+	e := l.pending.first(&s.takenUpTo, isUnsaved)
+	if s.err != nil {
+		e = l.firstUnsafeLocked()
+	}
+	if e == nil {
+		return never
+	}
+	if e.seq <= s.askedUpTo {
+		if l.delivery.lastErr != nil || l.state&delivering == 0 {
+			return l.epoch
+		}
+		return l.acceptedAt(l.oldestLocked()).Add(headStart)
+	}
+	delay := l.saveDelayLocked()
+	if delay == 0 {
+		return never
+	}
+	due := l.acceptedAt(e).Add(delay)
+	switch {
+	case s.err == nil:
+		return due
+	case l.shutdown.begun():
+		return latest(due, s.endedAt.Add(hurriedSaveRetry))
+	default:
+		return latest(due, s.endedAt.Add(saveRetry))
+	}
+}
+
+// saveDelayLocked returns how long a message may be pending before it is saved in
+// the background, or zero if that does not happen.
+func (l *ledger[T]) saveDelayLocked() time.Duration {
+	var delay time.Duration
+	switch {
+	case l.shutdown.plan.SaveAtOnce:
+		delay = saveBeforeKill
+	case l.shutdown.begun() && l.state&delivering != 0: // after that, parking sets the pace
+		delay = saveAfterSignal
+	}
+	if after := l.opts.SyncAfter; after > 0 && (delay == 0 || after < delay) {
+		return after
+	}
+	return delay
+}
+
+func (l *ledger[T]) endSave(err error, cutOff bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := &l.saving
+	if !cutOff || err == nil || s.err == nil { // a deadline must not hide the store's own answer
+		s.err = err
+	}
+	s.cancel(nil)
+	s.cancel, s.endedAt = nil, time.Now()
+	s.rounds++
+	l.changed.fire()
+}
+
+// wakeSaver makes startSave look at its context again.
+func (l *ledger[T]) wakeSaver() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.saving.asked.fire()
+}
+
+// takeUnsaved gives the saver a copy of each unsaved entry, with a record. The
+// messages stay pending, and workers go on delivering them.
+func (l *ledger[T]) takeUnsaved() (copies []entry[T], _ stamp[T]) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	copies = make([]entry[T], 0, min(l.pending.last-l.saving.takenUpTo, l.stats.Pending))
+	for e := range l.pending.after(l.saving.takenUpTo) {
+		if !isUnsaved(e) {
+			continue
+		}
+		if e.record == nil {
+			e.record = &record{}
+		}
+		e.record.saving = beingSaved
+		copies = append(copies, *e)
+	}
+	l.saving.takenUpTo = l.pending.last
+	return copies, l.stamp
+}
+
+// putBack leaves messages that the saver had taken to a later round.
+func (l *ledger[T]) putBack(copies ...entry[T]) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := &l.saving
+	for _, e := range copies {
+		e.record.saving = unsaved
+		delete(s.unsavable, e.seq)
+		s.takenUpTo, s.safeUpTo = min(s.takenUpTo, e.seq-1), min(s.safeUpTo, e.seq-1)
+	}
+	s.asked.fire()
+	l.changed.fire() // whoever waits for them asks again
+}
+
+// markUnsavable notes why a message that the saver had taken cannot be saved.
+func (l *ledger[T]) markUnsavable(e entry[T], cause error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if e.record.fate.Load() != stillPending {
+		return
+	}
+	if l.saving.unsavable == nil {
+		l.saving.unsavable = map[int64]error{}
+	}
+	e.record.saving, l.saving.unsavable[e.seq] = unsavable, cause
+	l.changed.fire()
+}
+
+// markSaved notes that the store has confirmed the records.
+func (l *ledger[T]) markSaved(records []*record) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, r := range records {
+		r.saving = saved
+	}
+	l.saving.progressAt = time.Now()
+	l.changed.fire()
+}
+
+func (l *ledger[T]) noteWriteTime(d time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.saving.writeTime = d
+}
+
+// storedItem is a message that was read from the store.
+type storedItem[T any] struct {
+	value  T
+	record *record
+}
+
+// admit accepts messages from the store as room comes free. It returns those
+// that are left when ctx ends or the shutdown begins.
+func (l *ledger[T]) admit(ctx context.Context, items []storedItem[T]) []storedItem[T] {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for ; len(items) > 0; items = items[1:] {
+		item, size := items[0], 0
+		if l.opts.MaxBytes > 0 {
+			size = len(item.record.encoded)
+		}
+		if !l.awaitRoomLocked(ctx, size) {
+			break
+		}
+		item.record.saving = saved
+		e := l.acceptLocked(item.value, size, time.Since(l.epoch))
+		e.record, e.pickedUp = item.record, true
+		l.pickedUp++
+	}
+	return items
+}
+
+// awaitRoom waits until a message from the store would fit. It reports false if
+// ctx ends or the shutdown begins first.
+func (l *ledger[T]) awaitRoom(ctx context.Context) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.awaitRoomLocked(ctx, 0)
+}
+
+func (l *ledger[T]) awaitRoomLocked(ctx context.Context, size int) bool {
+	for ctx.Err() == nil && !l.shutdown.begun() {
+		// Half of the queue is left to Send.
+		if l.stats.Pending == 0 || l.pickedUp < l.opts.Capacity/2 && l.fitsLocked(size+l.opts.MaxBytes/2) {
+			return true
+		}
+		l.changed.wait(&l.mu, ctx.Done(), never)
+	}
+	return false
+}
