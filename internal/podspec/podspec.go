@@ -3,6 +3,7 @@ package podspec
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +24,22 @@ func GracePeriod(spec *corev1.PodSpec) time.Duration {
 		return Seconds(corev1.DefaultTerminationGracePeriodSeconds)
 	}
 	return Seconds(*spec.TerminationGracePeriodSeconds)
+}
+
+// Container returns the container or init container with that name, or nil.
+func Container(pod *corev1.Pod, name string) *corev1.Container {
+	for _, c := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
+		if c.Name == name {
+			return &c
+		}
+	}
+	return nil
+}
+
+// IsSidecar reports whether an init container is a native sidecar, which gets
+// SIGTERM only when the main containers have exited.
+func IsSidecar(c *corev1.Container) bool {
+	return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
 }
 
 // PreStopSleep returns how long a container's preStop hook would sleep if all

@@ -41,7 +41,6 @@ func TestPreStopSleep(t *testing.T) {
 }
 
 func TestSleepInAScript(t *testing.T) {
-	const s = time.Second
 	for script, want := range map[string]time.Duration{
 		"sleep 30;":                  30 * s,
 		"sleep 30 && server -s quit": 30 * s,
