@@ -21,21 +21,29 @@ const (
 // Budget is what is known about the time between SIGTERM and SIGKILL. A zero
 // duration is unknown.
 type Budget struct {
-	Option, Variable, Pod time.Duration // the grace period, by source
-	Deletion              time.Duration // what the Pod's deletion left, at the signal
-	Timeout               time.Duration // lowers the ceiling
+	// Option, Variable and Pod are the grace period as each of them gives it.
+	Option, Variable, Pod time.Duration
+	// Deletion is what the Pod's deletion left at the signal.
+	Deletion time.Duration
+	// Timeout is GracefulShutdownTimeout. It lowers the ceiling, and is the
+	// ceiling if no grace period is known.
+	Timeout time.Duration
 	// MayBeShorter says that the kubelet may grant as little as 2 s.
 	MayBeShorter bool
 
+	// DrainDelay is the user's choice, or nil for the default.
 	DrainDelay *time.Duration
-	PreStop    time.Duration // already spent in a preStop sleep
-	InCluster  bool
+	// PreStop is the part of the Pod's termination that is known to have passed
+	// before the signal. It shortens the default drain delay.
+	PreStop   time.Duration
+	InCluster bool
 }
 
 // Limits are the times that follow from a [Budget].
 type Limits struct {
-	Grace      time.Duration
-	Source     string // of Grace
+	Grace time.Duration
+	// Source says where Grace comes from. It is "default" only for a guess.
+	Source     string
 	Ceiling    time.Duration
 	DrainDelay time.Duration
 }
@@ -54,7 +62,8 @@ func BudgetFromEnv() (Budget, error) {
 	return budget, errors.Join(graceErr, delayErr)
 }
 
-// Limits applies the rules.
+// Limits takes the shortest grace period that is known, and derives the ceiling
+// and the drain delay from it.
 func (b Budget) Limits() Limits {
 	var l Limits
 	consider := func(source string, grace time.Duration) {
@@ -65,13 +74,16 @@ func (b Budget) Limits() Limits {
 	consider("option", b.Option)
 	consider(GracePeriodVar, b.Variable)
 	consider("pod", b.Pod)
-	if l.Grace == 0 {
+	if l.Grace == 0 && b.Timeout <= 0 {
 		consider("default", defaultGrace)
 	}
 	consider("pod deletion", b.Deletion)
 
 	l.Ceiling = l.Grace - reserve(l.Grace)
-	if b.Timeout > 0 {
+	switch {
+	case l.Grace == 0:
+		l = Limits{Grace: b.Timeout, Source: "GracefulShutdownTimeout", Ceiling: b.Timeout}
+	case b.Timeout > 0:
 		l.Ceiling = min(l.Ceiling, b.Timeout)
 	}
 

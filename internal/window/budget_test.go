@@ -26,8 +26,11 @@ func TestLimits(t *testing.T) {
 		{b{Option: 2 * s, Variable: 20 * s}, limits(2*s, "option", 1500*ms, 0)},
 		{b{Pod: 30 * s, Deletion: 3 * s, DrainDelay: new(5 * s)}, limits(3*s, "pod deletion", 2250*ms, 1125*ms)},
 		{b{Deletion: 30 * s}, limits(10*s, "default", 9*s, 0)},
-		{b{Timeout: 4 * s}, limits(10*s, "default", 4*s, 0)},
-		{b{Timeout: 30 * s}, limits(10*s, "default", 9*s, 0)},
+		{b{Timeout: 4 * s}, limits(4*s, "GracefulShutdownTimeout", 4*s, 0)},
+		{b{Timeout: 25 * s, InCluster: true}, limits(25*s, "GracefulShutdownTimeout", 25*s, 5*s)},
+		{b{Timeout: 25 * s, Pod: 10 * s}, limits(10*s, "pod", 9*s, 0)},
+		{b{Timeout: 25 * s, Variable: 60 * s}, limits(60*s, window.GracePeriodVar, 25*s, 0)},
+		{b{Timeout: 25 * s, Deletion: 20 * s}, limits(20*s, "pod deletion", 19*s, 0)},
 		{b{Timeout: -1, DrainDelay: new(0 * s), InCluster: true}, limits(10*s, "default", 9*s, 0)},
 	} {
 		if got := c.budget.Limits(); got != c.want {
