@@ -4,145 +4,115 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
 
+	"github.com/lastcall-k8s/lastcall/internal/election"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 // errLeaseLost has the stock manager's text, which alerts match on.
 var errLeaseLost = errors.New("leader election lost")
 
-// lostLeaseWait is how long leader-only runnables have to return, after the
-// lease is lost, for the rest of the shutdown to go on.
+// lostLeaseWait is how long leader work has to return, after the lease is lost,
+// for the rest of the shutdown to go on.
 const lostLeaseWait = time.Second
 
-// election runs client-go's elector. The stock manager's own would hold the
-// lease until every runnable had stopped, and release it even if one had not.
-type election struct {
-	m       *Manager
+// leaderElection ties an elector to the window. The stock manager's own would
+// hold the lease until every runnable had stopped, and release it even if one
+// had not.
+type leaderElection struct {
+	elector *election.Elector
+	window  *window.Window
+	work    *window.Group
 	log     logr.Logger
-	lock    *guardedLock
-	config  leaderelection.LeaderElectionConfig
-	elector *leaderelection.LeaderElector
-	release bool
+	// unansweredWrite is set by [leaderWrites].
+	unansweredWrite atomic.Bool
 }
 
-func newElection(m *Manager, cfg *rest.Config, opts ctrl.Options) (*election, error) {
-	e := &election{m: m, log: opts.Logger.WithName("leaderelection"), release: opts.LeaderElectionReleaseOnCancel}
-	e.config = leaderelection.LeaderElectionConfig{
+// setElection makes the elector, if there is to be one, and changes the options
+// that the stock manager needs for it.
+func (m *Manager) setElection(cfg *rest.Config, opts *ctrl.Options) error {
+	if err := addLeaseTypes(*opts); err != nil || !opts.LeaderElection {
+		return err
+	}
+	e := &leaderElection{window: m.window, work: m.leader, log: opts.Logger.WithName("leaderelection")}
+	config := election.Config{
 		Name:          opts.LeaderElectionID,
 		LeaseDuration: ptr.Deref(opts.LeaseDuration, 15*time.Second),
 		RenewDeadline: ptr.Deref(opts.RenewDeadline, 10*time.Second),
 		RetryPeriod:   ptr.Deref(opts.RetryPeriod, 2*time.Second),
-		Callbacks: leaderelection.LeaderCallbacks{
-			OnStartedLeading: func(context.Context) { m.lead() },
-			OnStoppedLeading: func() {},
-		},
+		Release:       opts.LeaderElectionReleaseOnCancel,
+		Log:           e.log,
 	}
-	lock, err := newLock(m, cfg, opts, e.config.RenewDeadline)
-	if err != nil {
-		return nil, err
+	var err error
+	if config.Lock, config.Watch, err = m.newLock(cfg, *opts, config.RenewDeadline); err != nil {
+		return err
 	}
-	e.lock = guard(lock, m.window)
-	e.config.Lock = e.lock
-	if e.elector, err = leaderelection.NewLeaderElector(e.config); err != nil {
-		return nil, fmt.Errorf("leader election: %w", err)
+	if e.elector, err = election.New(config); err != nil {
+		return fmt.Errorf("leader election: %w", err)
 	}
-	return e, nil
-}
-
-func (e *election) start() {
-	w := e.m.window
-	w.Go(w.Live(), window.Task{Kind: window.Lease, Name: e.lock.Describe(), Run: e.run, Due: e.m.leader.Ended()})
-}
-
-// run holds the lease, or stands by for it, until leader-only work has ended.
-func (e *election) run(ctx context.Context) error {
-	electing, stop := context.WithCancel(logr.NewContext(ctx, e.log.WithSink(quietOnCancel{e.log.GetSink()})))
-	defer stop()
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		e.elector.Run(electing)
-		// The process lives on while it drains, and must not claim to lead.
-		// Making an elector is client-go's only way to reset its metric.
-		_, _ = leaderelection.NewLeaderElector(e.config)
-	}()
-
-	select {
-	case <-ended:
-		if ctx.Err() == nil {
-			e.lose()
-		}
-		return nil
-	case <-e.m.leader.Ended():
+	if config.Release {
+		opts.NewClient = e.awaitWrites(opts.NewClient)
 	}
-
-	// A lease that was won as the signal came is given back in any case: no
-	// work has run under it.
-	release := e.release || !isClosed(e.m.elected)
-	stop()
-	if !release {
-		e.lock.endWrites()
-	}
-	<-ended
-	if release && ctx.Err() == nil {
-		e.giveBack(ctx)
-	}
+	m.election = e
 	return nil
 }
 
-func (e *election) giveBack(ctx context.Context) {
-	limited, cancel := context.WithTimeout(ctx, e.config.RenewDeadline)
-	defer cancel()
-	switch released, err := e.lock.release(limited); {
-	case released:
-		e.log.Info("Released the lease", "lock", e.lock.Describe())
-	case err != nil && ctx.Err() == nil:
-		e.log.Error(err, "Could not release the lease; it will expire", "lock", e.lock.Describe())
-	}
+// start joins the election, and calls lead if it wins. As on the stock manager,
+// the lock's context has the values of the one that was given to Start.
+func (e *leaderElection) start(signal context.Context, lead func() bool) {
+	e.window.Go(e.window.Live(), window.Task{
+		Kind: window.Lease, Name: e.elector.Describe(), Due: e.work.Ended(),
+		Run: func(live context.Context) error {
+			ctx, cancel := detach(context.WithoutCancel(signal), live)
+			defer cancel(nil)
+			e.elector.Run(ctx, election.Work{
+				Stopping: e.window.IsStopping, Start: lead, Ended: e.work.Ended(),
+				Unsettled: e.unansweredWrite.Load, Lost: e.lose,
+			})
+			return nil
+		},
+	})
 }
 
-// lose stops leader-only work at once, since another replica may be starting
-// its own. The rest of a shutdown happens only if that work really has stopped.
-func (e *election) lose() {
-	m, w := e.m, e.m.window
-	m.leader.Cancel(errLeaseLost)
-	e.log.Error(errLeaseLost, "Lost the lease", "lock", e.lock.Describe())
-	if w.RunsHooksOnFailure() || w.Signalled() {
-		timeout := time.NewTimer(lostLeaseWait)
-		defer timeout.Stop()
-		select {
-		case <-m.leader.Ended():
-			w.FailAsSignal(errLeaseLost)
-			return
-		case <-timeout.C:
-		case <-w.Live().Done():
+// lose cancels leader work, since another replica is about to start its own. The
+// rest of a shutdown happens only if that work really has stopped. If it has not,
+// only the exit can stop it, so Start returns by stopBy.
+func (e *leaderElection) lose(stopBy time.Time) {
+	w := e.window
+	e.work.Cancel(errLeaseLost)
+	e.log.Error(errLeaseLost, "Lost the lease", "lock", e.elector.Describe())
+
+	mayGoOn := w.RunsHooksOnFailure() || w.Signalled()
+	timeIsShort := func() bool { return time.Until(stopBy) < window.AbortTime }
+	ended := (mayGoOn || timeIsShort()) && e.workEndsWithin(min(lostLeaseWait, time.Until(stopBy)/2))
+	if ended && mayGoOn {
+		w.FailAsSignal(errLeaseLost)
+		return
+	}
+	if !ended && timeIsShort() {
+		opened := w.OpenedAt()
+		if opened.IsZero() {
+			opened = time.Now()
 		}
+		w.Revise(func(b *window.Budget) { b.Lease = max(stopBy.Sub(opened).Truncate(time.Millisecond), time.Millisecond) })
 	}
 	w.Abort(errLeaseLost)
 }
 
-// quietOnCancel drops the elector's errors about calls that we cancelled.
-type quietOnCancel struct{ logr.LogSink }
-
-func (s quietOnCancel) Error(err error, msg string, keysAndValues ...any) {
-	if !errors.Is(err, context.Canceled) {
-		s.LogSink.Error(err, msg, keysAndValues...)
-	}
-}
-
-func isClosed(ch <-chan struct{}) bool {
+func (e *leaderElection) workEndsWithin(limit time.Duration) bool {
+	ctx, cancel := context.WithTimeout(e.window.Live(), limit)
+	defer cancel()
 	select {
-	case <-ch:
+	case <-e.work.Ended():
 		return true
-	default:
+	case <-ctx.Done():
 		return false
 	}
 }

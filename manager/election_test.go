@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -12,11 +13,13 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/flushtest"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
@@ -283,4 +286,90 @@ func TestLeaseLostInMidWindowEndsAFinishingReconcile(t *testing.T) {
 		}
 		r.wantOutcome("cleanup", manager.OutcomeFinished)
 	})
+}
+
+// stuckStore is empty, and never finishes a write.
+type stuckStore struct{ flush.Store }
+
+func (stuckStore) List(context.Context, string) ([]string, error) { return nil, nil }
+
+func (stuckStore) Delete(context.Context, string, string) error { return flush.ErrNotFound }
+
+func (stuckStore) Put(ctx context.Context, _, _ string, _ []byte) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func TestStartReturnsBeforeALostLeaseExpires(t *testing.T) {
+	const duration = 4 * time.Second
+	for name, signal := range map[string]bool{"in mid-shutdown": true, "with no signal": false} {
+		onFakeClock(t, name, func(t *testing.T) {
+			lease := newLease()
+			opts := lease.options("old")
+			opts.LeaseDuration, opts.RetryPeriod = new(duration), new(500*time.Millisecond)
+			r := newRig(t, opts, manager.Options{}).add(worker{"leader", true, hangs(t)})
+			sink := &flushtest.Sink[string]{}
+			sink.SetError(errBroken)
+			queue := expect.Must(flush.NewQueue("alerts", sink, flush.QueueOptions{Store: stuckStore{}, Logger: r.log.Logger()}))
+			expect.NoError(t, queue.Send("stranded"))
+			if r.add(queue).start(); signal {
+				r.signal()
+			}
+			time.Sleep(1200 * time.Millisecond)
+			var expiry time.Time
+			lease.change(func() { lease.down, expiry = true, lease.record.RenewTime.Add(duration) })
+
+			<-r.done
+			if early := time.Until(expiry); early < slack || early > time.Second {
+				t.Errorf("Start returned %s before the lease expired", early)
+			}
+			expect.Error(t, r.err, "leader election lost")
+			r.wantOutcome("leader", manager.OutcomeInterrupted)
+		})
+	}
+}
+
+type valueKey struct{}
+
+// spyLock notes the value that each call's context has.
+type spyLock struct {
+	*leaseLock
+	values []any
+}
+
+func (l *spyLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	l.values = append(l.values, ctx.Value(valueKey{}))
+	return l.leaseLock.Update(ctx, record)
+}
+
+func (l *spyLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	return l.Update(ctx, record)
+}
+
+func TestValuesOfStartReachTheLock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		lease := newLease()
+		opts, lock := lease.options("old"), &spyLock{leaseLock: lease.lock("old")}
+		opts.LeaderElectionResourceLockInterface = lock
+		ctx, cancel := context.WithTimeout(context.WithValue(t.Context(), valueKey{}, "tenant"), 3*time.Second)
+		defer cancel()
+		expect.NoError(t, newRig(t, opts, manager.Options{}).Start(ctx))
+		lease.wantHolder(t, "")
+		if len(lock.values) < 3 || slices.ContainsFunc(lock.values, func(v any) bool { return v != "tenant" }) {
+			t.Errorf("taking, renewing and releasing the lease saw %v", lock.values)
+		}
+	})
+}
+
+func TestLeaderElectionConfigFillsTheSchemeAsStockDoes(t *testing.T) {
+	for name, construct := range map[string]constructor{"stock": ctrl.NewManager, "ours": ours} {
+		for _, elect := range []bool{true, false} {
+			opts := newLease().options("old")
+			opts.LeaderElection, opts.LeaderElectionConfig, opts.Scheme = elect, inMemory(hangingAPI), runtime.NewScheme()
+			scheme := expect.Must(construct(inMemory(hangingAPI), opts)).GetScheme()
+			if !scheme.IsGroupRegistered("") || !scheme.IsGroupRegistered("coordination.k8s.io") {
+				t.Errorf("%s, with LeaderElection %t, registered only %v", name, elect, scheme.PrioritizedVersionsAllGroups())
+			}
+		}
+	}
 }

@@ -1,28 +1,37 @@
 package manager
 
 import (
-	"context"
+	"errors"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/client-go/tools/record"
-	"k8s.io/client-go/util/retry"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
 	crelection "sigs.k8s.io/controller-runtime/pkg/leaderelection"
 	"sigs.k8s.io/controller-runtime/pkg/recorder"
 
-	"github.com/lastcall-k8s/lastcall/internal/window"
+	"github.com/lastcall-k8s/lastcall/internal/election"
 )
 
-// newLock builds the lock that the stock manager would.
-func newLock(m *Manager, cfg *rest.Config, opts ctrl.Options, renewDeadline time.Duration) (resourcelock.Interface, error) {
+// addLeaseTypes registers what the stock manager does when it is given a
+// LeaderElectionConfig. The default scheme has these types already.
+func addLeaseTypes(opts ctrl.Options) error {
+	if opts.LeaderElectionConfig == nil || opts.Scheme == nil {
+		return nil
+	}
+	return errors.Join(corev1.AddToScheme(opts.Scheme), coordinationv1.AddToScheme(opts.Scheme))
+}
+
+// newLock builds the lock that the stock manager would and, unless that is a
+// custom one, a watch of its Lease.
+func (m *Manager) newLock(cfg *rest.Config, opts ctrl.Options, renewDeadline time.Duration) (resourcelock.Interface, election.WatchFunc, error) {
 	if opts.LeaderElectionResourceLockInterface != nil {
-		return opts.LeaderElectionResourceLockInterface, nil
+		return opts.LeaderElectionResourceLockInterface, nil, nil
 	}
 	var events recorder.Provider = lateEvents{m}
 	if opts.LeaderElectionConfig != nil {
@@ -30,14 +39,14 @@ func newLock(m *Manager, cfg *rest.Config, opts ctrl.Options, renewDeadline time
 		cfg = opts.LeaderElectionConfig
 		leaseCluster, err := cluster.New(cfg, func(o *cluster.Options) { o.Logger = opts.Logger })
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		if err := m.Add(leaseCluster); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		events = leaseCluster
 	}
-	return crelection.NewResourceLock(rest.CopyConfig(cfg), events, crelection.Options{
+	lock, err := crelection.NewResourceLock(rest.CopyConfig(cfg), events, crelection.Options{
 		LeaderElection:             true,
 		LeaderElectionResourceLock: opts.LeaderElectionResourceLock,
 		LeaderElectionID:           opts.LeaderElectionID,
@@ -45,6 +54,12 @@ func newLock(m *Manager, cfg *rest.Config, opts ctrl.Options, renewDeadline time
 		RenewDeadline:              renewDeadline,
 		LeaderLabels:               opts.LeaderElectionLabels,
 	})
+	lease, isLease := lock.(*resourcelock.LeaseLock)
+	if err != nil || !isLease {
+		return lock, nil, err
+	}
+	watch, err := election.WatchLease(cfg, lease.LeaseMeta)
+	return lock, watch, err
 }
 
 // lateEvents lends the lock the stock manager's recorder before that manager
@@ -64,68 +79,4 @@ type lateRecorder struct {
 
 func (r lateRecorder) Eventf(object runtime.Object, eventType, reason, format string, args ...any) {
 	r.m.leaseEvents.GetEventRecorderFor(r.name).Eventf(object, eventType, reason, format, args...) //nolint:staticcheck // locks know only the old API
-}
-
-// guardedLock takes no lease after the signal, and lets a write that has started
-// finish: a cancelled one can still land, and strand the lease. The elector and
-// then release use it, never both at once.
-type guardedLock struct {
-	resourcelock.Interface
-	window    *window.Window
-	writes    context.Context
-	endWrites context.CancelFunc
-
-	held, maybeHeld bool
-}
-
-func guard(lock resourcelock.Interface, w *window.Window) *guardedLock {
-	g := &guardedLock{Interface: lock, window: w}
-	g.writes, g.endWrites = context.WithCancel(w.Live())
-	return g
-}
-
-func (g *guardedLock) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return g.write(ctx, record, g.Interface.Create)
-}
-
-func (g *guardedLock) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
-	return g.write(ctx, record, g.Interface.Update)
-}
-
-func (g *guardedLock) write(ctx context.Context, record resourcelock.LeaderElectionRecord,
-	write func(context.Context, resourcelock.LeaderElectionRecord) error,
-) error {
-	if !g.held && g.window.IsStopping() {
-		return ErrShuttingDown
-	}
-	ctx, cancel := detach(ctx, g.writes)
-	defer cancel(nil)
-	err := write(ctx, record)
-	g.held = g.held || err == nil
-	g.maybeHeld = g.maybeHeld || !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err)
-	return err
-}
-
-// release clears the lease if it is ours. The update is conditional on the read
-// before it, so it cannot clear a successor's.
-func (g *guardedLock) release(ctx context.Context) (released bool, err error) {
-	if !g.maybeHeld {
-		return false, nil
-	}
-	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		record, _, err := g.Get(ctx)
-		if err != nil || record.HolderIdentity != g.Identity() {
-			return err
-		}
-		now := metav1.Now()
-		err = g.Interface.Update(ctx, resourcelock.LeaderElectionRecord{
-			LeaderTransitions: record.LeaderTransitions, LeaseDurationSeconds: 1, AcquireTime: now, RenewTime: now,
-		})
-		released = err == nil
-		return err
-	})
-	if apierrors.IsNotFound(err) {
-		return false, nil
-	}
-	return released, err
 }

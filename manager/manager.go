@@ -37,9 +37,9 @@ type Manager struct {
 	log      logr.Logger
 	window   *window.Window
 	cache    cache.Cache
-	pod      *ownPod       // It is nil outside a Pod.
-	election *election     // It is nil without leader election.
-	leader   *window.Group // It holds what runs only while this replica leads.
+	pod      *ownPod         // It is nil outside a Pod.
+	election *leaderElection // It is nil without leader election.
+	leader   *window.Group   // It holds what runs only while this replica leads.
 
 	base context.Context // It comes from the BaseContext option.
 	// work is the context of runnables: the window's, ended also by base.
@@ -96,10 +96,8 @@ func New(cfg *rest.Config, opts ctrl.Options, shutdown Options) (*Manager, error
 	if err := m.setWebhookServer(opts); err != nil {
 		return nil, err
 	}
-	if opts.LeaderElection {
-		if m.election, err = newElection(m, cfg, opts); err != nil {
-			return nil, err
-		}
+	if err := m.setElection(cfg, &opts); err != nil {
+		return nil, err
 	}
 	if m.pod, err = findOwnPod(cfg, m.window); err != nil {
 		return nil, err
@@ -160,7 +158,7 @@ func (m *Manager) Start(ctx context.Context) error {
 				m.endWork(context.Cause(m.base))
 			}
 		})
-		m.start()
+		m.start(ctx)
 	})
 	stopWatchingBase()
 

@@ -64,12 +64,12 @@ func TestNewNamesABadSetting(t *testing.T) {
 	}
 }
 
-func TestGracefulShutdownTimeoutOnlyLowersTheCeiling(t *testing.T) {
+func TestGracefulShutdownTimeoutOnlyLowersAKnownCeiling(t *testing.T) {
 	for timeout, want := range map[time.Duration]time.Duration{
 		3 * time.Second: 3 * time.Second, 30 * time.Second: ceiling, 0: ceiling, -1: ceiling,
 	} {
 		onFakeClock(t, timeout.String(), func(t *testing.T) {
-			r := newRig(t, ctrl.Options{GracefulShutdownTimeout: &timeout}, manager.Options{})
+			r := newRig(t, ctrl.Options{GracefulShutdownTimeout: &timeout}, manager.Options{GracePeriod: 10 * time.Second})
 			if r.add(hook("stuck", hangs(t))).start().signal().exitsAfter(want) == nil {
 				t.Error("Start returned nil")
 			}
@@ -78,6 +78,14 @@ func TestGracefulShutdownTimeoutOnlyLowersTheCeiling(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestGracefulShutdownTimeoutIsTheCeilingIfNoGraceIsKnown(t *testing.T) {
+	onFakeClock(t, "25s", func(t *testing.T) {
+		r := newRig(t, ctrl.Options{GracefulShutdownTimeout: new(25 * time.Second)}, manager.Options{})
+		r.add(worker{"cleanup", true, stopsIn(12 * time.Second)}).start().signal().exitsCleanlyAfter(12 * time.Second)
+		r.logsOnce("Shutdown limits", `"source"="GracefulShutdownTimeout"`, `"ceiling"="25s"`)
+	})
 }
 
 func TestLongDrainDelayIsCutWithALogLine(t *testing.T) {

@@ -3,6 +3,7 @@ package manager
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"os"
 	"slices"
 	"sync/atomic"
@@ -20,48 +21,68 @@ import (
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
-const podReadTimeout = 2 * time.Second
+const (
+	podReadTimeout = 2 * time.Second
+	// podPatience is how long after the signal the Pod read at start is used in
+	// place of an answer. It is below the shortest ceiling that a Pod can give.
+	podPatience = time.Second
+)
 
 // podBackoff outlasts a role binding that is applied just after the Deployment.
 var podBackoff = wait.Backoff{Duration: time.Second, Factor: 2, Jitter: 0.2, Steps: 7}
 
-// ownPod reads the grace period from the process's own Pod. All its calls run
-// beside the start and the shutdown, which never wait for them.
+// ownPod reads the process's own Pod, and tells the window how much time that
+// leaves. Neither the start nor the shutdown waits for it.
 type ownPod struct {
-	pods      corev1client.PodInterface
-	name      string
-	container string // empty if not known
-	window    *window.Window
-	seen      atomic.Pointer[corev1.Pod] // at start
+	pods        corev1client.PodInterface
+	name        string
+	nameIsGuess bool   // POD_NAME is not set, so name is the host name
+	container   string // empty if not known
+	window      *window.Window
+	seen        atomic.Pointer[corev1.Pod] // by the last read that succeeded
 }
 
 // findOwnPod returns nil if the process does not seem to be in a Pod.
 func findOwnPod(cfg *rest.Config, w *window.Window) (*ownPod, error) {
-	name, namespace := setting.Env("POD_NAME"), setting.Env("POD_NAMESPACE")
-	if name == "" && setting.InCluster() {
-		name, _ = os.Hostname()
+	p := &ownPod{name: setting.Env("POD_NAME"), container: setting.Env("CONTAINER_NAME"), window: w}
+	if p.name == "" && setting.InCluster() {
+		p.name, _ = os.Hostname()
+		p.nameIsGuess = true
 	}
+	namespace := setting.Env("POD_NAMESPACE")
 	if namespace == "" && setting.InCluster() {
 		namespace, _ = setting.ServiceAccountNamespace()
 	}
-	if name == "" || namespace == "" {
-		if name != "" {
-			w.Log().Info("Cannot read the grace period from the Pod", "cause", "POD_NAMESPACE is not set")
-		}
+	if p.name == "" {
 		return nil, nil
 	}
+	if namespace == "" {
+		w.Log().Info("Cannot read the grace period from the Pod", "cause", "POD_NAMESPACE is not set")
+		return nil, nil
+	}
+	cfg = rest.CopyConfig(cfg)
+	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper { return replyTimer{next} })
 	client, err := corev1client.NewForConfig(cfg)
 	if err != nil {
 		return nil, fmt.Errorf("making a client for the Pod: %w", err)
 	}
-	return &ownPod{pods: client.Pods(namespace), name: name, container: setting.Env("CONTAINER_NAME"), window: w}, nil
+	p.pods = client.Pods(namespace)
+	return p, nil
 }
 
 // follow reads the Pod now and at the signal. It calls firstTry once the limits
 // at start are as well known as they will soon be.
-func (p *ownPod) follow(firstTry func()) {
-	go p.readAtStart(firstTry)
-	context.AfterFunc(p.window.Work(), p.readAtSignal)
+func (p *ownPod) follow(signal context.Context, firstTry func()) {
+	go func() {
+		p.readAtStart(firstTry)
+		// A failure may open the window, but only the signal starts the kubelet's clock.
+		<-p.window.Work().Done()
+		select {
+		case <-signal.Done():
+			p.readAtSignal()
+		case <-p.window.Live().Done():
+		}
+	}()
 }
 
 func (p *ownPod) readAtStart(firstTry func()) {
@@ -75,15 +96,15 @@ func (p *ownPod) readAtStart(firstTry func()) {
 			return true, nil
 		case err != nil && !failed:
 			failed = true
-			log.Info("Cannot read the grace period from the Pod", "cause", err.Error(),
-				"hint", "allow get on pods in this namespace, or set "+window.GracePeriodVar)
+			log.Info("Cannot read the grace period from the Pod", "cause", err.Error(), "hint", p.hint(err))
 		case err == nil:
 			p.seen.Store(pod)
-			p.revise(func(b *window.Budget) { p.applySpec(b, pod) })
+			p.apply(podspec.Reading{Pod: pod, When: podspec.AtStart})
 			if failed {
 				log.Info("Read the Pod after all", "ceiling", p.window.Limits().Ceiling.String())
-			} else if p.container != "" && len(p.candidates(pod)) != 1 {
-				log.Info("CONTAINER_NAME is not in the Pod; assuming the longest preStop sleep", "container", p.container)
+			}
+			if p.container != "" && podspec.Container(pod, p.container) == nil {
+				log.Info("CONTAINER_NAME is not in the Pod; assuming the container with the least time", "container", p.container)
 			}
 		}
 		firstTry()
@@ -91,70 +112,97 @@ func (p *ownPod) readAtStart(firstTry func()) {
 	})
 }
 
+// hint says how to mend a failed read.
+func (p *ownPod) hint(err error) string {
+	const setName = "set POD_NAME from metadata.name, since the host name is not the Pod's name with hostNetwork or spec.hostname"
+	var cure string
+	switch missing := apierrors.IsNotFound(err); {
+	case missing && p.nameIsGuess:
+		cure = setName
+	case missing:
+		cure = "check POD_NAME and POD_NAMESPACE"
+	case !apierrors.IsForbidden(err):
+		cure = "check the connection to the API server"
+	case p.nameIsGuess:
+		cure = "allow get on pods in this namespace, and " + setName
+	default:
+		cure = "allow get on pods in this namespace"
+	}
+	return cure + "; or set " + window.GracePeriodVar
+}
+
 func (p *ownPod) readAtSignal() {
-	pod, err := p.pods.Get(p.window.Live(), p.name, metav1.GetOptions{})
-	seen, before := p.seen.Load(), p.window.Limits()
-	switch {
-	case seen != nil && (apierrors.IsNotFound(err) || err == nil && pod.UID != seen.UID):
-		p.revise(func(b *window.Budget) { b.Deletion = podspec.KubeletFloor }) // a forced deletion
-	case err == nil:
-		if seen == nil {
-			p.revise(func(b *window.Budget) { p.applySpec(b, pod) })
-		}
-		if pod.DeletionTimestamp != nil {
-			left := timeLeft(pod, p.window.OpenedAt())
-			p.revise(func(b *window.Budget) { b.Deletion = left })
+	reading := podspec.Reading{When: podspec.AtSignal, Signal: time.Now()}
+	seen := p.seen.Load()
+	useSeen := func() {
+		if seen != nil && p.window.Live().Err() == nil {
+			p.apply(podspec.Reading{Pod: seen, When: podspec.Stale})
 		}
 	}
-	if after := p.window.Limits(); after.Ceiling < before.Ceiling {
+	slow := time.AfterFunc(podPatience, useSeen)
+	pod, err := p.pods.Get(context.WithValue(p.window.Live(), readingKey{}, &reading), p.name, metav1.GetOptions{})
+	slow.Stop()
+
+	switch {
+	case seen != nil && (apierrors.IsNotFound(err) || err == nil && pod.UID != seen.UID):
+		// Only a forced deletion removes a Pod that is still running.
+		p.revise(func(b *window.Budget) { b.Deletion = podspec.KubeletFloor })
+	case err != nil:
+		useSeen()
+	default:
+		if seen == nil {
+			p.apply(podspec.Reading{Pod: pod, When: podspec.AtStart})
+		}
+		p.seen.Store(pod) // It may have gained ephemeral containers.
+		reading.Pod = pod
+		p.apply(reading)
+	}
+}
+
+// apply revises the budget in two steps, because an open window refuses the
+// whole of a change that would lengthen it.
+func (p *ownPod) apply(reading podspec.Reading) {
+	reading.Container = p.container
+	deadline := podspec.TimeLeft(reading)
+	p.revise(func(b *window.Budget) { b.PreStop, b.MayBeShorter = deadline.Passed, deadline.MayBeShorter })
+	p.revise(func(b *window.Budget) {
+		if reading.When == podspec.AtSignal && reading.Pod.DeletionTimestamp != nil {
+			b.Deletion = deadline.Left
+		} else {
+			b.Pod = deadline.Left
+		}
+	})
+}
+
+func (p *ownPod) revise(change func(*window.Budget)) {
+	before := p.window.Limits()
+	p.window.Revise(change)
+	after := p.window.Limits()
+	ceilingGauge.Set(after.Ceiling.Seconds())
+	if after.Ceiling < before.Ceiling && p.window.IsStopping() {
 		p.window.Log().Info("The Pod leaves less time", "timeLeft", after.Grace.String(), "ceiling", after.Ceiling.String())
 	}
 }
 
-func (p *ownPod) revise(change func(*window.Budget)) {
-	p.window.Revise(change)
-	ceilingGauge.Set(p.window.Limits().Ceiling.Seconds())
-}
-
-// timeLeft returns the time from the signal to SIGKILL in a Pod being deleted.
-func timeLeft(pod *corev1.Pod, signal time.Time) time.Duration {
-	left := pod.DeletionTimestamp.Sub(signal).Truncate(time.Millisecond)
-	if grace := pod.DeletionGracePeriodSeconds; grace != nil {
-		left = min(left, podspec.Seconds(*grace)) // our clock may be behind the API server's
+// lastSeen returns nil outside a Pod, and until the Pod has been read.
+func (p *ownPod) lastSeen() *corev1.Pod {
+	if p == nil {
+		return nil
 	}
-	return max(left, podspec.KubeletFloor)
-}
-
-// applySpec errs on the safe side where several containers could be ours: the
-// longest sleep for the ceiling, the shortest for the drain delay.
-func (p *ownPod) applySpec(b *window.Budget, pod *corev1.Pod) {
-	var sleeps []time.Duration
-	for _, c := range p.candidates(pod) {
-		sleeps = append(sleeps, podspec.PreStopSleep(&c))
-	}
-	if len(sleeps) > 0 {
-		b.Pod = max(podspec.GracePeriod(&pod.Spec)-slices.Max(sleeps), podspec.KubeletFloor)
-		b.PreStop = slices.Min(sleeps)
-	}
-}
-
-// candidates returns the containers that this process may be in.
-func (p *ownPod) candidates(pod *corev1.Pod) []corev1.Container {
-	for _, c := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
-		if c.Name == p.container {
-			return []corev1.Container{c}
-		}
-	}
-	return pod.Spec.Containers
+	return p.seen.Load()
 }
 
 // messagePath returns the container's terminationMessagePath, if it is known.
 func (p *ownPod) messagePath() string {
-	if p == nil || p.seen.Load() == nil {
+	pod := p.lastSeen()
+	if pod == nil {
 		return ""
 	}
+	if c := podspec.Container(pod, p.container); c != nil {
+		return c.TerminationMessagePath
+	}
 	var paths []string
-	for _, c := range p.candidates(p.seen.Load()) {
+	for _, c := range pod.Spec.Containers {
 		paths = append(paths, c.TerminationMessagePath)
 	}
 	if paths = slices.Compact(paths); len(paths) != 1 {
@@ -163,12 +211,29 @@ func (p *ownPod) messagePath() string {
 	return paths[0]
 }
 
-// containers returns how many containers share the Pod's room for termination
-// messages, or 0 if that is not known.
+// containers returns the number of containers that share the Pod's room for
+// termination messages, or 0 if it is not known.
 func (p *ownPod) containers() int {
-	if p == nil || p.seen.Load() == nil {
+	pod := p.lastSeen()
+	if pod == nil {
 		return 0
 	}
-	spec := &p.seen.Load().Spec
-	return len(spec.Containers) + len(spec.InitContainers) + len(spec.EphemeralContainers)
+	return len(pod.Spec.Containers) + len(pod.Spec.InitContainers) + len(pod.Spec.EphemeralContainers)
+}
+
+// readingKey holds the *podspec.Reading that a request is for.
+type readingKey struct{}
+
+// replyTimer fills in the times of a reading, since client-go does not return a
+// reply's headers.
+type replyTimer struct{ next http.RoundTripper }
+
+func (t replyTimer) RoundTrip(req *http.Request) (*http.Response, error) {
+	sent := time.Now()
+	resp, err := t.next.RoundTrip(req)
+	if reading, ok := req.Context().Value(readingKey{}).(*podspec.Reading); ok && err == nil {
+		reading.Request, reading.Reply = sent, time.Now()
+		reading.Date, _ = http.ParseTime(resp.Header.Get("Date")) // It is zero if there is none.
+	}
+	return resp, err
 }

@@ -55,6 +55,7 @@ func answers(status int, pod *corev1.Pod) roundTripper {
 	return func(*http.Request) (*http.Response, error) {
 		w := httptest.NewRecorder()
 		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("Date", time.Now().UTC().Format(http.TimeFormat))
 		w.WriteHeader(status)
 		err := json.NewEncoder(w).Encode(pod)
 		return w.Result(), err
@@ -69,6 +70,26 @@ func deleted(pod *corev1.Pod, grace int64, ago time.Duration) *corev1.Pod {
 	pod.DeletionGracePeriodSeconds = &grace
 	pod.DeletionTimestamp = &metav1.Time{Time: time.Now().Add(time.Duration(grace)*time.Second - ago)}
 	return pod
+}
+
+// withCommand returns a Pod whose one container has a preStop script.
+func withCommand(grace int64, script string) *corev1.Pod {
+	pod := newPod(grace, 0)
+	pod.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{
+		Exec: &corev1.ExecAction{Command: []string{"sh", "-c", script}},
+	}}
+	return pod
+}
+
+// skewed answers as an API server whose clock is ahead of the node's, for a
+// deletion that began a while ago.
+func skewed(pod *corev1.Pod, ahead, ago time.Duration) roundTripper {
+	pod = deleted(pod, *pod.Spec.TerminationGracePeriodSeconds, ago-ahead)
+	return func(r *http.Request) (*http.Response, error) {
+		resp, err := serves(pod)(r)
+		resp.Header.Set("Date", time.Now().Add(ahead).UTC().Format(http.TimeFormat))
+		return resp, err
+	}
 }
 
 func podRig(t *testing.T, answer roundTripper, shutdown manager.Options) (*rig, *podAPI) {
@@ -115,34 +136,84 @@ func TestCeilingAtStart(t *testing.T) {
 }
 
 func TestCeilingAtTheSignal(t *testing.T) {
-	pod := newPod(30, 0)
-	successor := newPod(30, 0)
+	const s, ms = time.Second, time.Millisecond
+	plain, hooked, probed, successor := newPod(30, 0), withCommand(30, "sleep 10;"), newPod(600, 0), newPod(30, 0)
+	probed.Spec.Containers[0].LivenessProbe = &corev1.Probe{TerminationGracePeriodSeconds: new(int64(4))}
 	successor.UID = "another"
+	// An answer is made on the fake clock.
+	type answer = func(*corev1.Pod) roundTripper
+	deletion := func(grace int64, ago time.Duration) answer {
+		return func(pod *corev1.Pod) roundTripper { return serves(deleted(pod, grace, ago)) }
+	}
+	onClock := func(ahead, ago time.Duration) answer {
+		return func(pod *corev1.Pod) roundTripper { return skewed(pod, ahead, ago) }
+	}
+	always := func(r roundTripper) answer { return func(*corev1.Pod) roundTripper { return r } }
 	for name, tc := range map[string]struct {
-		answer func() roundTripper
+		pod    *corev1.Pod
+		answer answer
 		want   time.Duration
 	}{
-		"a plain deletion":            {func() roundTripper { return serves(deleted(pod, 30, 0)) }, 29 * time.Second},
-		"a shorter grace period":      {func() roundTripper { return serves(deleted(pod, 3, 0)) }, 2250 * time.Millisecond},
-		"a longer one":                {func() roundTripper { return serves(deleted(pod, 300, 0)) }, 29 * time.Second},
-		"a preStop hook of 20 s":      {func() roundTripper { return serves(deleted(pod, 30, 20*time.Second)) }, 9 * time.Second},
-		"one that used it all":        {func() roundTripper { return serves(deleted(pod, 30, time.Minute)) }, 1500 * time.Millisecond},
-		"a clock that is behind":      {func() roundTripper { return serves(deleted(pod, 5, -time.Hour)) }, 4 * time.Second},
-		"a forced deletion":           {func() roundTripper { return answers(http.StatusNotFound, nil) }, 1500 * time.Millisecond},
-		"a successor of that name":    {func() roundTripper { return serves(successor) }, 1500 * time.Millisecond},
-		"an API server that hangs":    {func() roundTripper { return hangingAPI }, 29 * time.Second},
-		"a permission that was taken": {func() roundTripper { return answers(http.StatusForbidden, nil) }, 29 * time.Second},
+		"a plain deletion":            {plain, deletion(30, 0), 29 * s},
+		"a kubelet that is slow":      {plain, deletion(30, 3*s), 29 * s},
+		"a shorter grace period":      {plain, deletion(3, 0), 2250 * ms},
+		"a longer one":                {plain, deletion(300, 0), 29 * s},
+		"a preStop hook of 20 s":      {hooked, deletion(30, 20*s), 8 * s},
+		"one that used it all":        {hooked, deletion(30, time.Minute), 1500 * ms},
+		"one that failed at once":     {hooked, deletion(30, 0), 28 * s},
+		"a clock that is behind":      {hooked, onClock(time.Minute, 20*s), 8 * s},
+		"a clock that is ahead":       {hooked, onClock(-time.Minute, 20*s), 8 * s},
+		"a failed probe":              {probed, serves, 3 * s},
+		"a deletion despite a probe":  {probed, deletion(600, 0), 599 * s},
+		"a forced deletion":           {plain, always(answers(http.StatusNotFound, nil)), 1500 * ms},
+		"a successor of that name":    {plain, always(serves(successor)), 1500 * ms},
+		"an API server that hangs":    {plain, always(hangingAPI), 29 * s},
+		"one that hangs after a hook": {hooked, always(hangingAPI), 19 * s},
+		"a permission that was taken": {plain, always(answers(http.StatusForbidden, nil)), 29 * s},
+		"the same after a hook":       {hooked, always(answers(http.StatusForbidden, nil)), 19 * s},
 	} {
 		onFakeClock(t, name, func(t *testing.T) {
 			enterPod(t)
-			r, api := podRig(t, serves(pod), manager.Options{})
+			r, api := podRig(t, serves(tc.pod), manager.Options{})
 			ran := newMoment()
 			r.add(hook("prompt", ran.mark)).start()
-			api.set(tc.answer())
+			api.set(tc.answer(tc.pod))
 			if r.signal(); !happened(ran) {
 				t.Error("the hook waited for the Pod")
 			}
 			r.overrunsAt(tc.want)
+		})
+	}
+}
+
+func TestSleepCommandShortensTheDelayOnlyIfItRan(t *testing.T) {
+	for slept, delay := range map[time.Duration]time.Duration{0: 5 * time.Second, 5 * time.Second: time.Second} {
+		onFakeClock(t, slept.String(), func(t *testing.T) {
+			enterPod(t)
+			pod := deleted(withCommand(30, "sleep 5"), 30, slept)
+			r := newRigWith(t, serves(pod), ctrl.Options{}, manager.Options{})
+			r.addServer(http.NotFound)
+			r.start().signal().exitsCleanlyAfter(delay)
+		})
+	}
+}
+
+func TestHintNamesWhatIsMissing(t *testing.T) {
+	for name, tc := range map[string]struct {
+		podName, want, not string
+		status             int
+	}{
+		"hostNetwork":   {"", "set POD_NAME", "allow get", http.StatusNotFound},
+		"a wrong name":  {"typo", "check POD_NAME", "allow get", http.StatusNotFound},
+		"no permission": {"operator", "allow get on pods", "POD_NAME", http.StatusForbidden},
+		"perhaps both":  {"", "allow get on pods in this namespace, and set POD_NAME", "check", http.StatusForbidden},
+	} {
+		onFakeClock(t, name, func(t *testing.T) {
+			enterPod(t)
+			t.Setenv("POD_NAME", tc.podName)
+			r := newRigWith(t, answers(tc.status, nil), ctrl.Options{}, manager.Options{}).start()
+			r.logsOnce("Cannot read the grace period from the Pod", tc.want)
+			expect.Equal(t, "misleading hints", len(r.log.Lines("Cannot read", tc.not)), 0)
 		})
 	}
 }

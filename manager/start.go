@@ -45,7 +45,7 @@ func (m *Manager) openStage(index int) {
 	s.open, s.queued = true, nil
 }
 
-func (m *Manager) start() {
+func (m *Manager) start(signal context.Context) {
 	w := m.window
 	w.Go(w.Support(), window.Task{
 		Kind: window.Cache, Name: "cache, probes and metrics", Run: m.runStock,
@@ -53,16 +53,19 @@ func (m *Manager) start() {
 	})
 	m.openStage(stageServers)
 	m.openStage(stageCaches)
-	w.Go(w.Work(), window.Task{Kind: window.Runnable, Name: "cache sync", Unlisted: true, Run: m.startWhenSynced})
+	w.Go(w.Work(), window.Task{
+		Kind: window.Runnable, Name: "cache sync", Unlisted: true,
+		Run: func(ctx context.Context) error { return m.startWhenSynced(ctx, signal) },
+	})
 	w.NameUnprotectedPorts(m.expectedPorts)
 	if m.pod == nil {
 		m.logLimits()
 	} else {
-		m.pod.follow(m.logLimits)
+		m.pod.follow(signal, m.logLimits)
 	}
 }
 
-func (m *Manager) startWhenSynced(ctx context.Context) error {
+func (m *Manager) startWhenSynced(ctx, signal context.Context) error {
 	m.mu.Lock()
 	caches := slices.Concat(m.caches, []hasCache{m})
 	m.mu.Unlock()
@@ -80,15 +83,17 @@ func (m *Manager) startWhenSynced(ctx context.Context) error {
 	if m.election == nil {
 		m.lead()
 	} else {
-		m.election.start()
+		m.election.start(signal, m.lead)
 	}
 	return nil
 }
 
-// lead starts the leader-only runnables, unless it is too late.
-func (m *Manager) lead() {
-	if !m.window.IsStopping() && m.leader.Work().Err() == nil {
-		m.openStage(stageElected)
-		close(m.elected)
+// lead starts the leader-only runnables. It reports false if it is too late.
+func (m *Manager) lead() bool {
+	if m.window.IsStopping() || m.leader.Work().Err() != nil {
+		return false
 	}
+	m.openStage(stageElected)
+	close(m.elected)
+	return true
 }

@@ -28,6 +28,8 @@ type Budget struct {
 	// Timeout is GracefulShutdownTimeout. It lowers the ceiling, and is the
 	// ceiling if no grace period is known.
 	Timeout time.Duration
+	// Lease lowers the ceiling when work must end before a lost lease expires.
+	Lease time.Duration
 	// MayBeShorter says that the kubelet may grant as little as 2 s.
 	MayBeShorter bool
 
@@ -85,6 +87,9 @@ func (b Budget) Limits() Limits {
 		l = Limits{Grace: b.Timeout, Source: "GracefulShutdownTimeout", Ceiling: b.Timeout}
 	case b.Timeout > 0:
 		l.Ceiling = min(l.Ceiling, b.Timeout)
+	}
+	if b.Lease > 0 {
+		l.Ceiling = min(l.Ceiling, b.Lease)
 	}
 
 	switch {

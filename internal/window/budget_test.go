@@ -31,6 +31,7 @@ func TestLimits(t *testing.T) {
 		{b{Timeout: 25 * s, Pod: 10 * s}, limits(10*s, "pod", 9*s, 0)},
 		{b{Timeout: 25 * s, Variable: 60 * s}, limits(60*s, window.GracePeriodVar, 25*s, 0)},
 		{b{Timeout: 25 * s, Deletion: 20 * s}, limits(20*s, "pod deletion", 19*s, 0)},
+		{b{Pod: 30 * s, Lease: 3 * s}, limits(30*s, "pod", 3*s, 0)},
 		{b{Timeout: -1, DrainDelay: new(0 * s), InCluster: true}, limits(10*s, "default", 9*s, 0)},
 	} {
 		if got := c.budget.Limits(); got != c.want {

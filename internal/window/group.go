@@ -30,6 +30,9 @@ func (w *Window) NewGroup(work context.Context) *Group {
 // Work is the context of the group's tasks.
 func (g *Group) Work() context.Context { return g.work }
 
+// Contains reports whether ctx came from the group's work.
+func (g *Group) Contains(ctx context.Context) bool { return originOf(ctx).group == g }
+
 // Go runs a task in the group. It reports false, and runs nothing, once the group
 // has been told to stop.
 func (g *Group) Go(task Task) bool {

@@ -49,9 +49,12 @@ func PlanUntil(start, end time.Time, cause error) Plan {
 	return Plan{DeliverBy: end, ParkAt: end.Add(-parking), ParkBy: end.Add(-parking / 20), Cause: cause}
 }
 
-// PlanToLeave allows parking only, for 1 s at most.
+// AbortTime is the most that parking may add to an abort.
+const AbortTime = time.Second
+
+// PlanToLeave allows parking only, for [AbortTime] at most.
 func PlanToLeave(now time.Time, cause error) Plan {
-	return Plan{DeliverBy: now, ParkAt: now, ParkBy: now.Add(time.Second), Cause: cause}
+	return Plan{DeliverBy: now, ParkAt: now, ParkBy: now.Add(AbortTime), Cause: cause}
 }
 
 // Within returns p, cut to fit other.
