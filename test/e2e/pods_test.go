@@ -110,12 +110,12 @@ func (r *recorder) names() []string {
 	return slices.Sorted(maps.Keys(r.pods))
 }
 
-// end returns how a Pod's container ended, or nil.
+// end returns how a Pod's sidecar ended, or else its first container, or nil.
 func (r *recorder) end(name string) *corev1.ContainerStateTerminated {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if pod := r.pods[name]; pod != nil && len(pod.Status.ContainerStatuses) > 0 {
-		return pod.Status.ContainerStatuses[0].State.Terminated
+		return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)[0].State.Terminated
 	}
 	return nil
 }

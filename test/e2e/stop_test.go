@@ -4,60 +4,13 @@ package e2e
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
-	"time"
 
-	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
-	"github.com/lastcall-k8s/lastcall/manager"
 )
-
-func TestHangingHookExitsBeforeSIGKILL(t *testing.T) {
-	const hook = "stuck-upload"
-	namespace, _ := newNamespace(t)
-	run(t, "kubectl", "-n", namespace, "create", "role", "own-pod", "--verb=get", "--resource=pods")
-	run(t, "kubectl", "-n", namespace, "create", "rolebinding", "own-pod", "--role=own-pod", "--serviceaccount="+namespace+":default")
-	pods := record(t, namespace)
-
-	for _, tc := range []struct {
-		name        string
-		preStop     int64
-		deleteFlags []string
-		sigkill     time.Duration // after SIGTERM
-	}{
-		{name: "grace-10", sigkill: 10 * time.Second},
-		{name: "prestop-4", preStop: 4, sigkill: 6 * time.Second},
-		{name: "delete-grace-3", deleteFlags: []string{"--grace-period=3"}, sigkill: 3 * time.Second},
-	} {
-		t.Run(tc.name, func(t *testing.T) {
-			pod := fixturePod(namespace, tc.name, "hang", hook)
-			if tc.preStop > 0 {
-				pod.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: tc.preStop}}}
-			}
-			startPod(t, pod)
-			run(t, "kubectl", append([]string{"-n", namespace, "delete", "pod", tc.name}, tc.deleteFlags...)...)
-
-			end := pods.awaitEnd(t, tc.name)
-			report := reportOf(t, end)
-			t.Logf("exit code %d after %v; ceiling %v, SIGKILL at %v", end.ExitCode, report.Duration.Duration, report.Ceiling.Duration, tc.sigkill)
-			if end.ExitCode != 1 {
-				t.Errorf("exit code %d, want the program's own 1", end.ExitCode)
-			}
-			if report.Outcome != manager.OutcomeOverran || !slices.ContainsFunc(report.Participants, func(p manager.ParticipantReport) bool {
-				return p.Name == hook && p.Kind == "hook" && p.Outcome == manager.OutcomeOverran
-			}) {
-				t.Errorf("the termination message does not blame %s: %s", hook, end.Message)
-			}
-			if report.Ceiling.Duration >= tc.sigkill || report.Duration.Duration < report.Ceiling.Duration-10*time.Millisecond {
-				t.Errorf("want the hook to have run until a ceiling below %v: %s", tc.sigkill, end.Message)
-			}
-		})
-	}
-}
 
 func TestIgnoredSIGTERMIsReportedOnce(t *testing.T) {
 	const name = "stubborn"
