@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/lastcall-k8s/lastcall/flush"
@@ -32,6 +33,22 @@ func ExampleNew() {
 	}
 	saveUsage := flush.ShutdownFunc(func(context.Context) error { return nil })
 	if err := mgr.Add(flush.NewRunnable("usage", saveUsage)); err != nil {
+		log.Fatal(err)
+	}
+	if err := mgr.Start(manager.SetupSignalHandler()); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// These options give the quickest hand-over from one leader to the next.
+func ExampleNew_handOver() {
+	mgr, err := manager.New(ctrl.GetConfigOrDie(), ctrl.Options{
+		LeaderElection:                true,
+		LeaderElectionID:              "orders.example.com",
+		LeaderElectionReleaseOnCancel: true,
+		Controller:                    config.Controller{EnableWarmup: new(true)},
+	}, manager.Options{})
+	if err != nil {
 		log.Fatal(err)
 	}
 	if err := mgr.Start(manager.SetupSignalHandler()); err != nil {
