@@ -2,9 +2,6 @@ package flush
 
 import (
 	"context"
-	"sync"
-
-	"github.com/go-logr/logr"
 
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
@@ -24,24 +21,6 @@ import (
 // plain goroutine, and the log says so once.
 func Go(ctx context.Context, name string, f func(context.Context) error) {
 	if !window.Go(ctx, name, f) {
-		goUnprotected(context.WithoutCancel(ctx), name, f)
+		window.GoUnprotected(ctx, defaultLogger(), name, f)
 	}
-}
-
-var warnUnprotected sync.Once
-
-func goUnprotected(ctx context.Context, name string, f func(context.Context) error) {
-	log, err := logr.FromContext(ctx)
-	if err != nil {
-		log = defaultLogger()
-	}
-	warnUnprotected.Do(func() {
-		log.Info("The shutdown will not wait for this goroutine, because its context did not come from lastcall",
-			"name", name, "hint", "give flush.Go the context of a request, a reconcile, a runnable or a hook")
-	})
-	go window.Guard(func() error { return f(ctx) }, func(err error) {
-		if err != nil {
-			window.LogGoroutineError(ctx, log, name, err)
-		}
-	})
 }

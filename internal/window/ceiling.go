@@ -1,6 +1,8 @@
 package window
 
 import (
+	"context"
+	"errors"
 	"slices"
 	"time"
 )
@@ -26,6 +28,9 @@ func (w *Window) noticeCeiling() {
 		w.cutAtCeiling()
 	}
 }
+
+// overran reports whether the ceiling has cut the window.
+func (w *Window) overran() bool { return errors.Is(context.Cause(w.live), ErrCeilingExceeded) }
 
 func (w *Window) cutAtCeiling() {
 	w.mu.Lock()

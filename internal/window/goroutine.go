@@ -2,6 +2,7 @@ package window
 
 import (
 	"context"
+	"sync"
 
 	"github.com/go-logr/logr"
 )
@@ -23,8 +24,9 @@ func Go(ctx context.Context, name string, f func(context.Context) error) bool {
 	live := outliving(ctx, from.live())
 	go func() {
 		Guard(func() error { return f(live) }, func(err error) {
-			if err != nil {
-				LogGoroutineError(live, w.log, name, err)
+			// A cancellation at the ceiling is not logged here, because the result names it.
+			if err != nil && (!w.overran() || !onlySaysStopped(err, ErrCeilingExceeded)) {
+				logGoroutineError(w.log, name, err)
 			}
 			if group != nil {
 				group.count(-1)
@@ -35,10 +37,27 @@ func Go(ctx context.Context, name string, f func(context.Context) error) bool {
 	return true
 }
 
-// LogGoroutineError logs how a goroutine failed. A cancellation at the ceiling is
-// left out, because the result names it.
-func LogGoroutineError(ctx context.Context, log logr.Logger, name string, err error) {
-	if cause := context.Cause(ctx); cause != ErrCeilingExceeded || !onlySaysStopped(err, cause) { //nolint:errorlint // A cause is never wrapped.
-		log.Error(err, "Goroutine failed", append([]any{"name", name}, PanicStack(err)...)...)
+// unprotectedWarning is for the time when no window runs. Each window has its own.
+var unprotectedWarning sync.Once
+
+// GoUnprotected is flush.Go for a context that came from no window. It logs to a
+// window that is running, or else to the given logger.
+func GoUnprotected(ctx context.Context, log logr.Logger, name string, f func(context.Context) error) {
+	warning := &unprotectedWarning
+	if w := process.newest(); w != nil {
+		log, warning = w.log, &w.unprotectedWarning
 	}
+	warning.Do(func() {
+		log.Info("The shutdown will not wait for this goroutine, because its context did not come from lastcall",
+			"name", name, "hint", "give flush.Go the context of a request, a reconcile, a runnable or a hook")
+	})
+	go Guard(func() error { return f(context.WithoutCancel(ctx)) }, func(err error) {
+		if err != nil {
+			logGoroutineError(log, name, err)
+		}
+	})
+}
+
+func logGoroutineError(log logr.Logger, name string, err error) {
+	log.Error(err, "Goroutine failed", append([]any{"name", name}, PanicStack(err)...)...)
 }

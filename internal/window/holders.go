@@ -32,6 +32,11 @@ type heldQueue struct {
 
 func newHolding() holding { return holding{queues: map[Queue]heldQueue{}, states: map[any]bool{}} }
 
+func (h *holding) add(q Queue) {
+	h.taken++
+	h.queues[q] = heldQueue{h.taken, newEvent()}
+}
+
 func (h *holding) has(q Queue) bool {
 	_, ok := h.queues[q]
 	return ok
@@ -91,15 +96,23 @@ func ProcessStopping() bool {
 	return len(process.windows) > 0 && process.allStopping()
 }
 
+// newest returns the running window that started last, or nil.
+func (h *holders) newest() *Window {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.windows) == 0 {
+		return nil
+	}
+	return h.windows[len(h.windows)-1]
+}
+
 // enter adds a window, without the queues that were closed before it ran.
 func (h *holders) enter(w *Window) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.windows = append(h.windows, w)
 	for q := range w.holding.queues {
-		if q.Hurried() && q.Counts().Pending == 0 && !h.heldByAnother(w, q) {
-			w.holding.release(q, lostMessages(q))
-		}
+		h.releaseIfClosed(w, q)
 	}
 }
 
@@ -135,8 +148,13 @@ func (h *holders) addStates(w *Window, states []any) {
 func (h *holders) join(w *Window, q Queue) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if !w.holding.has(q) && (w.opened.happened() || !h.give(w, q)) {
+	switch {
+	case w.holding.has(q):
+	case w.opened.happened():
 		return ErrOpened
+	default:
+		w.holding.add(q)
+		h.releaseIfClosed(w, q) // A queue's Start may come after its owner has closed it.
 	}
 	return nil
 }
@@ -214,6 +232,13 @@ func (h *holders) heldByAnother(w *Window, q Queue) bool {
 	return slices.ContainsFunc(h.windows, func(other *Window) bool { return other != w && other.holding.has(q) })
 }
 
+// releaseIfClosed does for one window what [Release] did before the window knew of q.
+func (h *holders) releaseIfClosed(w *Window, q Queue) {
+	if q.Hurried() && q.Counts().Pending == 0 && !h.heldByAnother(w, q) {
+		w.holding.release(q, lostMessages(q))
+	}
+}
+
 // forgotten returns the queues that have messages, and that nobody is going to close.
 func (h *holders) forgotten() []Queue {
 	return slices.DeleteFunc(h.all(), func(q Queue) bool {
@@ -226,8 +251,7 @@ func (h *holders) give(w *Window, q Queue) bool {
 		return false
 	}
 	if !w.holding.has(q) {
-		w.holding.taken++
-		w.holding.queues[q] = heldQueue{w.holding.taken, newEvent()}
+		w.holding.add(q)
 	}
 	h.hurryOne(w, q)
 	return true

@@ -55,6 +55,8 @@ type Window struct {
 	holding    holding // The lock of holders guards it.
 	signal     atomic.Pointer[context.Context]
 
+	unprotectedWarning sync.Once
+
 	mu       sync.Mutex
 	state    state
 	cause    error   // It is why the window opened.
