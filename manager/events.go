@@ -25,9 +25,8 @@ const (
 // stock one: its Events must not make a queue for a program that records none,
 // nor keep a process that has lost the API server from exiting.
 func (m *Manager) queueEvents(opts ctrl.Options) {
-	stock := m.stock
-	m.leaseEvents = stock
-	m.stock = withEventQueues(stock, stock.GetEventRecorder, opts, m.window)
+	m.plainStock = m.stock
+	m.stock = withEventQueues(m.stock, m.stock.GetEventRecorder, opts, m.window)
 }
 
 // withEventQueues returns stock with recorders whose Events the window delivers.

@@ -78,5 +78,5 @@ type lateRecorder struct {
 }
 
 func (r lateRecorder) Eventf(object runtime.Object, eventType, reason, format string, args ...any) {
-	r.m.leaseEvents.GetEventRecorderFor(r.name).Eventf(object, eventType, reason, format, args...) //nolint:staticcheck // locks know only the old API
+	r.m.plainStock.GetEventRecorderFor(r.name).Eventf(object, eventType, reason, format, args...) //nolint:staticcheck // locks know only the old API
 }

@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
-	"sigs.k8s.io/controller-runtime/pkg/recorder"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/lastcall-k8s/lastcall/internal/report"
@@ -34,6 +33,9 @@ type stock = ctrl.Manager
 // Manager is a ctrl.Manager whose shutdown is lastcall's.
 type Manager struct {
 	stock
+	// plainStock is stock before its Event recorders were replaced.
+	plainStock ctrl.Manager
+
 	log      logr.Logger
 	window   *window.Window
 	cache    cache.Cache
@@ -47,7 +49,6 @@ type Manager struct {
 	endWork context.CancelCauseFunc
 
 	getWebhookServer func() webhook.Server
-	leaseEvents      recorder.Provider
 	logLimits        func()
 
 	started         atomic.Bool

@@ -4,21 +4,26 @@ import (
 	"net"
 	"net/netip"
 	"reflect"
-	"slices"
+
+	ctrl "sigs.k8s.io/controller-runtime"
 )
 
 // expectedPorts returns the ports that need no drain, or have one already: those
 // of the probes, the metrics, pprof and any stock webhook server.
 func (m *Manager) expectedPorts() []int {
+	ports := portsOf(m.plainStock)
 	m.mu.Lock()
-	ports := slices.Clone(m.stockWebhookPorts)
-	m.mu.Unlock()
+	defer m.mu.Unlock()
+	return append(ports, m.stockWebhookPorts...)
+}
 
-	// An address in the options may have the port 0, and the stock manager has no
-	// method that says which one it got. A test pins the names of these fields.
-	stock := reflect.Indirect(reflect.ValueOf(m.stock))
+// portsOf returns the ports of a stock manager's probes, pprof and metrics. An
+// address in the options may have the port 0, and no method says which port it
+// got. So this reads three fields, whose names a test checks on every version.
+func portsOf(stock ctrl.Manager) []int {
+	var ports []int
 	for _, name := range []string{"healthProbeListener", "pprofListener", "metricsServer"} {
-		field := stock.FieldByName(name)
+		field := reflect.ValueOf(stock).Elem().FieldByName(name)
 		if !field.IsValid() {
 			continue
 		}

@@ -1,0 +1,40 @@
+package manager_test
+
+import (
+	"context"
+	"net/http"
+	"testing"
+
+	ctrl "sigs.k8s.io/controller-runtime"
+	crmanager "sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
+	"github.com/lastcall-k8s/lastcall/manager"
+	"github.com/lastcall-k8s/lastcall/serve"
+)
+
+func TestOnlyUnprotectedPortsAreNamed(t *testing.T) {
+	// The manager's own ports have an address that no other test listens on.
+	const message, ownHost = "A port is not protected by the shutdown", "127.0.0.77"
+	var log logtest.Log
+	opts := ctrl.Options{Logger: log.Logger(), HealthProbeBindAddress: ownHost + ":0", PprofBindAddress: ownHost + ":0"}
+	opts.Metrics.BindAddress = ownHost + ":0"
+	mgr := expect.Must(manager.New(inMemory(hangingAPI), opts, manager.Options{}))
+	ours, theirs, early := listen(t), listen(t), listen(t)
+	expect.NoError(t, mgr.Add(serve.HTTP("ours", &http.Server{}, ours)))
+	expect.NoError(t, mgr.Add(&crmanager.Server{Server: &http.Server{}, Listener: theirs}))
+	ctx, signal := context.WithCancel(t.Context())
+	done := make(chan error, 1)
+	go func() { done <- mgr.Start(ctx) }()
+
+	named := func(address string) bool { return len(log.Lines(message, `"address"="`+address)) > 0 }
+	expect.Eventually(t, "the first check", func() bool { return named(early.Addr().String()) })
+	late := listen(t)
+	expect.Eventually(t, "another check", func() bool { return named(late.Addr().String()) })
+	signal()
+	expect.NoError(t, <-done)
+	if named(ownHost) || named(ours.Addr().String()+`"`) || named(theirs.Addr().String()+`"`) {
+		t.Errorf("a protected port is named:\n%s", &log)
+	}
+}
