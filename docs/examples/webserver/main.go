@@ -15,7 +15,7 @@ import (
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/dirstore"
 	"github.com/lastcall-k8s/lastcall/flush/httpsink"
-	"github.com/lastcall-k8s/lastcall/manager"
+	"github.com/lastcall-k8s/lastcall/serve"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
 
@@ -39,7 +39,7 @@ func main() {
 	server.HandleFunc("POST /orders/{item}", (*app).createOrder)
 	server.WebhookMux().Handle("GET /readyz", server.ReadinessHandler())
 
-	if err := server.Start(manager.SetupSignalHandler()); err != nil {
+	if err := server.Start(serve.Signal()); err != nil {
 		log.Fatal(err)
 	}
 }
