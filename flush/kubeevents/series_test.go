@@ -304,3 +304,28 @@ func TestCountsNeverFallWithManyWorkers(t *testing.T) {
 		})
 	})
 }
+
+func TestAnUnclearAnswerIsJudgedByLaterEvents(t *testing.T) {
+	for _, status := range []int{http.StatusBadRequest, http.StatusInternalServerError} {
+		for toAll, want := range map[bool]flush.Stats{
+			false: {Accepted: 101, Delivered: 100, Rejected: 1},
+			true:  {Accepted: 101, Pending: 101},
+		} {
+			synctest.Test(t, func(t *testing.T) {
+				api := eventapi.Server{Refuse: func(namespace string) int {
+					if toAll || namespace == "broken" {
+						return status
+					}
+					return 0
+				}}
+				r, _ := newRecorder(t, api.Config(), flush.QueueOptions{})
+				warn(r, pod("broken", "web"), "note")
+				for i := range 100 {
+					warn(r, pod("shop", "web"), fmt.Sprint(i))
+				}
+				time.Sleep(2 * time.Minute)
+				expect.Equal(t, fmt.Sprintf("stats with %d to all: %t", status, toAll), r.Stats(), want)
+			})
+		}
+	}
+}

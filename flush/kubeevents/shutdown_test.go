@@ -11,11 +11,16 @@ import (
 	"testing/synctest"
 	"time"
 
+	ctrl "sigs.k8s.io/controller-runtime"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/dirstore"
 	"github.com/lastcall-k8s/lastcall/flush/kubeevents"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/eventapi"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
+	"github.com/lastcall-k8s/lastcall/manager"
 )
 
 // shutDown runs a whole shutdown with one hook, and returns how long it took.
@@ -135,4 +140,23 @@ func TestDeletedPermissionsFailTheShutdownAtOnce(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAClosedRecorderLeavesItsWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, _ := newRecorder(t, new(eventapi.Server).Config(), flush.QueueOptions{})
+		mgr := expect.Must(manager.New(new(eventapi.Server).Config(), ctrl.Options{
+			Logger: new(logtest.Log).Logger(), Metrics: metricsserver.Options{BindAddress: "0"},
+		}, manager.Options{}))
+		expect.NoError(t, mgr.Add(r))
+		ctx, signal := context.WithCancel(t.Context())
+		go func() {
+			defer signal()
+			<-mgr.Elected()
+			warn(r, pod("shop", "web"), "note")
+			expect.Equal(t, "OnShutdown", r.OnShutdown(ctx), nil)
+		}()
+		expect.NoError(t, mgr.Start(ctx))
+		expect.Equal(t, "queues in the report", len(mgr.Report().Queues), 0)
+	})
 }

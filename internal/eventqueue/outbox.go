@@ -29,11 +29,11 @@ type Outbox[M message] struct {
 	cfg   Config
 	queue *flush.Queue[M]
 	sink  *sink[M]
-	part  window.Part
+	part  *window.Part
 
-	mu       sync.Mutex
-	held     map[string]M // by Event name; nil once the queue is closing
-	lastCall *time.Timer  // sends what is held if the drain is slow
+	mu    sync.Mutex
+	held  map[string]M // by Event name; nil once the queue is closing
+	early *time.Timer  // sends what is held before the queue closes
 }
 
 func newOutbox[M message](cfg Config, api api) (*Outbox[M], error) {
@@ -45,13 +45,13 @@ func newOutbox[M message](cfg Config, api api) (*Outbox[M], error) {
 	if o.queue, err = flush.NewQueue(cfg.Name, o.sink, cfg.Options); err != nil {
 		return nil, err
 	}
-	o.part = *window.PartOf(o.queue)
+	o.part = window.PartOf(o.queue)
 	o.part.Queue = driver[M]{o.part.Queue, o}
 	return o, nil
 }
 
 // Part returns what a window needs to close the outbox.
-func (o *Outbox[M]) Part() *window.Part { return &o.part }
+func (o *Outbox[M]) Part() *window.Part { return o.part }
 
 // Stats returns the queue's accounts.
 func (o *Outbox[M]) Stats() flush.Stats { return o.queue.Stats() }
@@ -68,6 +68,7 @@ func (o *Outbox[M]) OnShutdown(ctx context.Context) error {
 		return nil
 	}
 	o.prepareToClose()
+	defer window.Release(o.part.Queue) // A window holds the driver, of which the queue knows nothing.
 	return o.queue.OnShutdown(ctx)
 }
 
@@ -124,8 +125,8 @@ func (o *Outbox[M]) releaseAll() {
 func (o *Outbox[M]) releaseAllIn(d time.Duration) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.held != nil && (o.lastCall == nil || o.lastCall.Stop()) {
-		o.lastCall = time.AfterFunc(d, o.releaseAll)
+	if o.held != nil && (o.early == nil || o.early.Stop()) {
+		o.early = time.AfterFunc(d, o.releaseAll)
 	}
 }
 
@@ -137,8 +138,8 @@ func (o *Outbox[M]) prepareToClose() {
 		o.sendLocked(m)
 	}
 	o.held = nil
-	if o.lastCall != nil {
-		o.lastCall.Stop()
+	if o.early != nil {
+		o.early.Stop()
 	}
 	o.sink.stage.Store(closing)
 }
