@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -108,27 +109,17 @@ func TestStoppingReplicaClaimsNothing(t *testing.T) {
 }
 
 func TestClaimantThatDiesAtAnyStepLosesNothing(t *testing.T) {
-	for lastStep := range int64(16) {
-		run(t, fmt.Sprint("after step ", lastStep), func(t *testing.T) {
+	for step := range int64(40) {
+		run(t, fmt.Sprint("at step ", step), func(t *testing.T) {
 			store := newStore()
 			park(t, store, upTo(4)...)
-			var steps atomic.Int64
-			dead := errors.New("dead")
-			step := func(apply func() error) error {
-				if steps.Add(1) > lastStep {
-					return dead
-				}
-				return apply()
-			}
-			first := slowSink[int](4 * time.Second)
-			newQueue(t, flush.SinkFunc[int](func(ctx context.Context, batch []flush.Item[int]) (n int, err error) {
-				err = step(func() error { n, err = first.Deliver(ctx, batch); return err })
-				return n, err
-			}), flush.QueueOptions{Store: store.through(func(_ context.Context, _ string, apply func() error) error { return step(apply) })})
+			p, first := newProcess(step), slowSink[int](4*time.Second)
+			newQueue(t, inProcess[int](p, first), flush.QueueOptions{Store: store.through(p.do)})
 			pass(17 * time.Second)
+			p.kill()
 
 			second := pickUp[int](t, store, flush.QueueOptions{})
-			pass(40 * time.Second)
+			pass(35 * time.Second)
 			all := slices.Sorted(slices.Values(append(first.Values(), second.Values()...)))
 			same(t, slices.Compact(all), upTo(4))
 			expect.Equal(t, "blobs left", len(store.content()), 0)
@@ -206,4 +197,43 @@ func TestUnreadableBlobIsLeftReportedAndPassed(t *testing.T) {
 			expect.Equal(t, "reads", store.count("get"), 2)
 		})
 	}
+}
+
+func TestValueThatDoesNotDecodeHoldsUpNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var log logtest.Log
+		store, values := newStore(), make([]any, 1000)
+		for i := range values {
+			values[i] = i
+		}
+		values[500] = "not a number"
+		park(t, store, values...)
+
+		sink := pickUp[int](t, store, flush.QueueOptions{Logger: log.Logger()})
+		pass(time.Minute)
+		same(t, sink.Values(), slices.Delete(upTo(1000), 500, 501))
+		expect.Equal(t, "lines", len(log.Errors("message 501 does not decode")), 1)
+
+		// A program that can read it still gets it.
+		same(t, pickUp[string](t, store, flush.QueueOptions{}).Values(), []string{"not a number"})
+		expect.Equal(t, "blobs left", len(store.content()), 0)
+	})
+}
+
+func TestClaimOfTheFirstReleaseIsRespectedUntilItExpires(t *testing.T) {
+	type value struct {
+		Text  string `json:"text"`
+		Count int64  `json:"count"`
+	}
+	golden := expect.Must(os.ReadFile("testdata/parked-v1.json"))
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore()
+		key := fmt.Sprint("1798192800000000000-k3vq7zt2m5xa4bcd-", time.Now().Add(30*time.Second).Unix())
+		expect.NoError(t, store.plain().Put(t.Context(), "", key, golden))
+		sink := pickUp[value](t, store, flush.QueueOptions{})
+		pass(29 * time.Second)
+		expect.Equal(t, "delivered early", len(sink.Values()), 0)
+		pass(time.Second)
+		same(t, sink.Values(), []value{{"disk <90%> full\n磁盘", 0}, {"second", 1<<63 - 1}})
+	})
 }

@@ -193,3 +193,9 @@ func TestErrorAfterAWholeBatchBlamesNoLaterMessage(t *testing.T) {
 		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Delivered: 2})
 	})
 }
+
+func (s *script) first() flush.Item[int] {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.offered[0]
+}

@@ -5,15 +5,19 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"maps"
 	"net/netip"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 )
 
 type goldenValue struct {
@@ -57,6 +61,36 @@ func TestKeysOfVersion1(t *testing.T) {
 	} {
 		if got := parseKey(text); got != want || want.String() != text {
 			t.Errorf("%s: parsed as %+v, written as %s", text, got, want)
+		}
+	}
+}
+
+// The golden file is a store as a release has left it. Never change it: add another.
+func TestKeysOfVersion2(t *testing.T) {
+	var golden map[string]json.RawMessage
+	expect.NoError(t, json.Unmarshal(expect.Must(os.ReadFile("testdata/store-v2.json")), &golden))
+	keys := slices.Sorted(maps.Keys(golden))
+	for _, text := range keys {
+		key := parseKey(text)
+		expect.Equal(t, "key", key.String(), text)
+		content, err := decodeBlob[goldenValue](golden[text])
+		expect.NoError(t, err)
+		var records []*record
+		for _, item := range content.items {
+			records = append(records, item.record)
+		}
+		expect.Equal(t, "has messages", len(records) > 0, key.kind == messagesKey)
+		expect.Equal(t, "blob", string(encodeBlob(records)), string(golden[text]))
+	}
+
+	free, ofLiving, ofLeaver, heartbeat, farewell := keys[0], keys[1], keys[2], keys[3], keys[4]
+	for seconds, want := range map[int64]survey{
+		1798192810: {free: []string{free, ofLeaver}, nextFree: time.Unix(1798192840, 0)},
+		1798192830: {free: []string{free, ofLeaver}, obsolete: []string{farewell}, nextFree: time.Unix(1798192840, 0)},
+		1798192840: {free: []string{free, ofLiving, ofLeaver}, obsolete: []string{heartbeat, farewell}},
+	} {
+		if got := surveyKeys(keys, time.Unix(seconds, 0)); !reflect.DeepEqual(got, want) {
+			t.Errorf("at %d: got %+v, want %+v", seconds, got, want)
 		}
 	}
 }

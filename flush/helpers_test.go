@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,6 +20,8 @@ import (
 )
 
 const (
+	immortal = math.MaxInt64
+
 	grace   = 10 * time.Second
 	ceiling = 9 * time.Second
 	parkAt  = 8 * time.Second
@@ -120,6 +124,7 @@ type memStore struct {
 	mu    sync.Mutex
 	blobs map[string][]byte
 	calls map[string]int
+	bytes int // that were put
 }
 
 func newStore() *memStore { return &memStore{blobs: map[string][]byte{}, calls: map[string]int{}} }
@@ -141,6 +146,21 @@ func (s *memStore) failing(failingOp string, err error) flush.Store {
 		}
 		return apply()
 	})
+}
+
+// slow returns a view of s in which each operation takes effect after a delay,
+// whether or not its caller still waits.
+func (s *memStore) slow(delay func() time.Duration) flush.Store {
+	return s.through(func(_ context.Context, _ string, apply func() error) error {
+		time.Sleep(delay())
+		return apply()
+	})
+}
+
+func (s *memStore) written() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.bytes
 }
 
 func (s *memStore) content() map[string][]byte {
@@ -174,7 +194,7 @@ func (v storeView) do(ctx context.Context, op, key string, f func()) error {
 }
 
 func (v storeView) Put(ctx context.Context, _, key string, blob []byte) error {
-	return v.do(ctx, "put", key, func() { v.blobs[key] = blob })
+	return v.do(ctx, "put", key, func() { v.blobs[key], v.bytes = blob, v.bytes+len(blob) })
 }
 
 func (v storeView) List(ctx context.Context, _ string) (keys []string, err error) {
@@ -189,6 +209,52 @@ func (v storeView) Get(ctx context.Context, _, key string) (blob []byte, err err
 
 func (v storeView) Delete(ctx context.Context, _, key string) error {
 	return v.do(ctx, "delete", key, func() { delete(v.blobs, key) })
+}
+
+var errKilled = errors.New("the process was killed")
+
+// process stands for one that can be killed. From then on, no call of its queue
+// has any effect.
+type process struct {
+	steps, lastStep atomic.Int64
+}
+
+// newProcess returns a process that dies at the given step. Each call to its sink
+// or store is two steps: one before it takes effect, and one before it returns.
+func newProcess(diesAt int64) *process {
+	p := &process{}
+	p.lastStep.Store(diesAt - 1)
+	return p
+}
+
+func (p *process) kill()      { p.lastStep.Store(-1) }
+func (p *process) dead() bool { return p.steps.Load() > p.lastStep.Load() }
+
+func (p *process) do(_ context.Context, _ string, apply func() error) error {
+	if p.steps.Add(1); p.dead() {
+		return errKilled
+	}
+	err := apply()
+	if p.steps.Add(1); p.dead() {
+		return errKilled
+	}
+	return err
+}
+
+func inProcess[T any](p *process, sink flush.Sink[T]) flush.Sink[T] {
+	return flush.SinkFunc[T](func(ctx context.Context, batch []flush.Item[T]) (n int, err error) {
+		err = p.do(ctx, "deliver", func() error { n, err = sink.Deliver(ctx, batch); return err })
+		return n, err
+	})
+}
+
+func sorted(values []int) []int { return slices.Sorted(slices.Values(values)) }
+
+func atMost(t testing.TB, what string, got, limit int) {
+	t.Helper()
+	if got > limit {
+		t.Errorf("%s: got %d, want at most %d", what, got, limit)
+	}
 }
 
 // park leaves values in the store, as a pod whose sink is down does.

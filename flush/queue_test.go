@@ -21,9 +21,11 @@ import (
 
 func TestNewQueueNamesEveryBadSetting(t *testing.T) {
 	_, err := flush.NewQueue(" ", flush.SinkFunc[int](nil), flush.QueueOptions{
-		Capacity: -1, MaxBytes: -1, Workers: -1, AttemptTimeout: -1, Store: (*storeView)(nil),
+		Capacity: -1, MaxBytes: -1, Workers: -1, AttemptTimeout: -1, SyncAfter: -1, Store: (*storeView)(nil),
 	})
-	mentions(t, err, "name", "sink", "Capacity", "MaxBytes", "Workers", "AttemptTimeout", "Store")
+	mentions(t, err, "name", "sink", "Capacity", "MaxBytes", "Workers", "AttemptTimeout", "SyncAfter", "Store")
+	_, err = flush.NewQueue("alerts", &flushtest.Sink[int]{}, flush.QueueOptions{SyncAfter: time.Second})
+	mentions(t, err, "SyncAfter needs a Store")
 }
 
 func TestDeliversInOrderWithoutStart(t *testing.T) {
