@@ -21,11 +21,15 @@ func (d driver[T]) Flush(ctx context.Context) error { return d.q.Flush(ctx) }
 func (d driver[T]) Hurried() bool                   { return d.q.ledger.hurried() }
 
 func (d driver[T]) Hurry(plan window.Plan) {
+	d.SaveSoon(plan)
 	if parking := d.q.ledger.hurry(plan); parking != nil {
 		d.q.logs.adopt(plan.Log)
 		go d.windDown(parking)
 	}
 }
+
+// SaveSoon tells the queue of the signal, even if no hook has handed it over yet.
+func (d driver[T]) SaveSoon(plan window.Plan) { d.q.ledger.saveSoon(plan.SaveAtOnce) }
 
 func (d driver[T]) Close() error {
 	d.q.ledger.stopAccepting()

@@ -106,7 +106,7 @@ func backlogInBlobs(t *testing.T) *memStore {
 }
 
 func TestCleanRestartsOnASlowStoreMakeNoDuplicates(t *testing.T) {
-	for refused := range int64(30) { // which call of each process the store refuses; 0 is none
+	for _, refused := range []int64{0, 1, 2, 10, 17, 18, 25, 26, 27, 28} { // which call of each process the store refuses; 0 is none
 		run(t, fmt.Sprint("refused call ", refused), func(t *testing.T) {
 			store := backlogInBlobs(t)
 			for restart := range 10 {

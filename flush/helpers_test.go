@@ -3,6 +3,7 @@ package flush_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"math"
 	"slices"
@@ -29,7 +30,10 @@ const (
 
 var errDown = errors.New("service is down")
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	slog.SetDefault(slog.New(slog.DiscardHandler)) // each shutdown would log there
+	goleak.VerifyTestMain(m)
+}
 
 // run is a subtest on a fake clock.
 func run(t *testing.T, name string, f func(*testing.T)) {

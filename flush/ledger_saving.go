@@ -1,6 +1,7 @@
 package flush
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -24,8 +25,10 @@ const (
 // saving is the part of the ledger that concerns the way into the store. The
 // saver works in rounds, and each round takes every unsaved message.
 type saving struct {
+	signalDelay time.Duration // zero until the signal
+
 	askedUpTo int64 // Sync waits for the messages up to this sequence number
-	asked     event // that has changed, or the shutdown has begun
+	asked     event // the time of the next round may have changed
 	takenUpTo int64 // no message up to this sequence number is in the state unsaved
 	safeUpTo  int64 // each message up to this one is saved, unsavable or settled
 	unsavable map[int64]error
@@ -138,7 +141,7 @@ func (l *ledger[T]) saveDueLocked() time.Time {
 	switch {
 	case s.err == nil:
 		return due
-	case l.shutdown.begun():
+	case s.signalDelay > 0:
 		return latest(due, s.endedAt.Add(hurriedSaveRetry))
 	default:
 		return latest(due, s.endedAt.Add(saveRetry))
@@ -148,17 +151,26 @@ func (l *ledger[T]) saveDueLocked() time.Time {
 // saveDelayLocked returns how long a message may be pending before it is saved in
 // the background, or zero if that does not happen.
 func (l *ledger[T]) saveDelayLocked() time.Duration {
-	var delay time.Duration
-	switch {
-	case l.shutdown.plan.SaveAtOnce:
-		delay = saveBeforeKill
-	case l.shutdown.begun() && l.state&delivering != 0: // after that, parking sets the pace
-		delay = saveAfterSignal
+	delay := l.saving.signalDelay
+	if delay == saveAfterSignal && l.state&delivering == 0 {
+		delay = 0 // parking sets the pace
 	}
 	if after := l.opts.SyncAfter; after > 0 && (delay == 0 || after < delay) {
 		return after
 	}
 	return delay
+}
+
+// saveSoon starts the saving that follows the signal.
+func (l *ledger[T]) saveSoon(atOnce bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := &l.saving
+	if atOnce {
+		s.signalDelay = saveBeforeKill
+	}
+	s.signalDelay = cmp.Or(s.signalDelay, saveAfterSignal)
+	s.asked.fire()
 }
 
 func (l *ledger[T]) endSave(err error, cutOff bool) {

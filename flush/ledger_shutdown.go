@@ -63,7 +63,6 @@ func (l *ledger[T]) hurry(plan window.Plan) (parking context.Context) {
 		s.parkTimer.Reset(max(time.Until(s.plan.ParkBy), time.Nanosecond))
 	}
 	l.changed.fire()
-	l.saving.asked.fire()
 	return parking
 }
 

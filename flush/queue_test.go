@@ -170,18 +170,12 @@ func TestMetrics(t *testing.T) {
 
 func TestIdleQueueIsSmall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		heap := func() int64 {
-			var stats runtime.MemStats
-			runtime.GC()
-			runtime.ReadMemStats(&stats)
-			return int64(stats.HeapAlloc)
-		}
 		sink := flush.SinkFunc[int](func(_ context.Context, batch []flush.Item[int]) (int, error) {
 			time.Sleep(time.Second)
 			return len(batch), nil
 		})
 		const queues = 20
-		before := heap()
+		before := liveHeap()
 		var all []*flush.Queue[int]
 		for range queues {
 			q := newQueue(t, sink, flush.QueueOptions{Capacity: 1 << 30})
@@ -189,7 +183,7 @@ func TestIdleQueueIsSmall(t *testing.T) {
 			all = append(all, q)
 		}
 		pass(time.Minute)
-		if each := (heap() - before) / queues; each > 64<<10 {
+		if each := (liveHeap() - before) / queues; each > 64<<10 {
 			t.Errorf("an idle queue holds %d bytes after a backlog", each)
 		}
 		runtime.KeepAlive(all)

@@ -217,27 +217,19 @@ func TestManySyncsLeaveFewBlobsAndKeepTheOrder(t *testing.T) {
 	})
 }
 
-// outage sends one 200-byte message a second to a destination that is down, with
-// SyncAfter at 1 s. It returns the most blobs that the store held, and the bytes put.
-func outage(t testing.TB, length time.Duration) (blobs, written int) {
-	store, seconds := newStore(), int(length.Seconds())
-	q := newQueue(t, failingSink[string](errDown), flush.QueueOptions{
-		Store: store.plain(), SyncAfter: time.Second, Capacity: seconds, Logger: new(logtest.Log).Logger(),
-	})
-	for range seconds {
-		send(t, q, strings.Repeat("x", 200))
-		pass(time.Second)
-		blobs = max(blobs, len(store.content()))
-	}
-	return blobs, store.written()
-}
-
 func TestAnHourOfOutageCostsLittle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		blobs, written := outage(t, time.Hour)
-		t.Logf("at most %d blobs, %.1f MiB written", blobs, float64(written)/(1<<20))
+		store, blobs := newStore(), 0
+		q := newQueue(t, failingSink[string](errDown), flush.QueueOptions{Store: store.plain(), SyncAfter: time.Second})
+		for range 3600 {
+			send(t, q, strings.Repeat("x", 200))
+			pass(time.Second)
+			blobs = max(blobs, len(store.content()))
+		}
+		t.Logf("at most %d blobs, %.1f MiB written", blobs, float64(store.written())/(1<<20))
 		atMost(t, "blobs", blobs, 100)
-		atMost(t, "bytes written", written, 20<<20)
+		atMost(t, "bytes written", store.written(), 20<<20)
+		atMost(t, "bytes of the messages, against those written", 3600*200, store.written())
 	})
 }
 

@@ -182,6 +182,16 @@ func (h *holders) hurry(w *Window) {
 	for q := range w.holding.queues {
 		h.hurryOne(w, q)
 	}
+	if !w.opened.happened() || !h.allStopping() {
+		return
+	}
+	// A hook may hand its queue over late or never, and SIGKILL will not wait for that.
+	plan := w.plan()
+	for _, q := range h.all() {
+		if saver, ok := q.(interface{ SaveSoon(Plan) }); ok {
+			saver.SaveSoon(plan)
+		}
+	}
 }
 
 // divide ends w's holding of new queues. It returns those that w must close, and
