@@ -17,7 +17,7 @@ import (
 
 // stockServer drains controller-runtime's Server. What would not make the stock
 // manager's Start fail does not make ours fail either: the end of ShutdownTimeout,
-// a hijacked connection that stays open, and the program's own call of Shutdown.
+// a connection that Shutdown would not wait for, and the program's own call of Shutdown.
 type stockServer struct {
 	*httpdrain.Server
 	shutdownTimeout *time.Duration
@@ -27,7 +27,7 @@ type stockServer struct {
 // serverSteps returns the steps that drain controller-runtime's server. Like
 // that server, they leave TLS to the listener.
 func serverSteps(s *crmanager.Server) window.Server {
-	steps := httpdrain.New(s.Server, httpdrain.Options{Listener: s.Listener, Configure: requireServer, CloseHijacked: true})
+	steps := httpdrain.New(s.Server, httpdrain.Options{Listener: s.Listener, Configure: requireServer, Lenient: true})
 	return &stockServer{Server: steps, shutdownTimeout: s.ShutdownTimeout}
 }
 

@@ -78,7 +78,14 @@ func TestControllerRuntimesServerKeepsItsExitCode(t *testing.T) {
 		w := web.Wire().Send("GET / HTTP/1.1\r\nHost: server\r\n\r\n")
 		r.signal().exitsCleanlyAfter(ceiling / 10 * 9)
 		w.AwaitClose()
-		r.logsOnce("Closed a hijacked connection")
+		r.logsOnce("Closed a connection")
+	})
+
+	onFakeClock(t, "a client stalls in its header", func(t *testing.T) {
+		r, web := withStockServer(t, &crmanager.Server{Server: sleepingServer()})
+		web.Wire().Send(webtest.RequestStart)
+		r.signal().exitsCleanlyAfter(ceiling / 10 * 9)
+		r.logsOnce("Closed a connection", "a route not yet read")
 	})
 
 	onFakeClock(t, "the program calls Shutdown", func(t *testing.T) {

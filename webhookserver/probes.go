@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
+
+	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 // StartedChecker returns a check that passes while the server accepts
@@ -66,10 +68,10 @@ func offersCertificate(cfg *tls.Config, host string) error {
 	defer near.Close()
 	_ = near.SetDeadline(time.Now().Add(checkTimeout)) // This fails only on a closed pipe.
 	refusal := make(chan error, 1)
-	go func() {
-		defer far.Close()
-		refusal <- tls.Server(far, cfg).Handshake()
-	}()
+	go window.Guard(tls.Server(far, cfg).Handshake, func(err error) {
+		far.Close()
+		refusal <- err
+	})
 
 	offered := false
 	err := tls.Client(near, &tls.Config{

@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/http"
 	"time"
+
+	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 // acceptAll returns the error that ended the listener.
@@ -26,7 +28,7 @@ func (s *Server) acceptAll() error {
 
 // admit puts the layers on a connection, and starts it on its way to net/http.
 func (s *Server) admit(nc net.Conn) {
-	c := &conn{server: s, raw: nc, public: nc, phase: fresh, acceptedAt: time.Now()}
+	c := &conn{server: s, layers: layers{raw: nc, public: nc}, phase: fresh, acceptedAt: time.Now()}
 	secure, _ := nc.(*tls.Conn)
 	switch {
 	case secure != nil:
@@ -38,6 +40,9 @@ func (s *Server) admit(nc net.Conn) {
 	if secure != nil {
 		c.phase = handshaking
 	}
+	if s.stopping() {
+		c.http2.keepUntil = c.acceptedAt.Add(keepLateHTTP2)
+	}
 	c.kernel = kernelSocket(c.raw)
 	c.ctx = context.WithValue(s.hooks.userConnContext(s.serving.Load().requests, c.public), connKey{}, c)
 
@@ -46,7 +51,12 @@ func (s *Server) admit(nc net.Conn) {
 	case isClosed(s.closed): // Close may have passed this connection by.
 		c.drop()
 	case secure != nil:
-		go s.handshake(c, secure)
+		go window.Guard(func() error { s.handshake(c, secure); return nil }, func(err error) {
+			if err != nil { // net/http also survives a panic in a function of the tls.Config.
+				s.log().Error(err, "TLS handshake panicked", window.PanicStack(err)...)
+				c.drop()
+			}
+		})
 	default:
 		s.handOver(c, newPlaintext(socket{nc, c}, c))
 	}

@@ -16,7 +16,7 @@ func (c *conn) close() {
 		return
 	}
 	c.mu.Lock()
-	if c.isHTTP2.Load() && c.phase == idle && c.requests > 0 {
+	if c.isHTTP2.Load() && c.phase == idle && c.requests.count > 0 {
 		c.ending.lingerUntil = c.since.Add(clientWait)
 	}
 	linger := c.kernel != nil && c.phase < hijacked && c.server.stopping() &&
@@ -50,28 +50,28 @@ func (c *conn) discardInput() {
 func (c *conn) nextPoll() time.Time {
 	e := &c.ending
 	at := e.polledAt.Add(min(transitWait+e.polledAt.Sub(e.began)/2, maxPollInterval))
-	if e.polledAt.Before(e.latest) {
-		return earlier(at, e.latest)
+	for _, limit := range []time.Time{e.lingerUntil, e.latest} {
+		if e.polledAt.Before(limit) {
+			at = earlier(at, limit)
+		}
 	}
 	return at
 }
 
-// poll looks at a hijacked or lingering connection. The lock is held.
+// poll ends a connection that no longer needs waiting for. The lock is held.
 func (c *conn) poll() (finish func()) {
 	now, e := time.Now(), &c.ending
 	e.polledAt = now
+	late, sending := !now.Before(e.latest), c.phase == lingering && unsent(c.kernel)
 	switch {
 	case c.phase == hijacked && isShut(c.kernel):
 		return c.drop
-	case c.phase == hijacked && c.server.opts.CloseHijacked && !now.Before(e.latest):
-		return c.abandon
-	case c.phase == hijacked:
-	case unsent(c.kernel):
-		if c.isHTTP2.Load() {
-			e.lingerUntil = now.Add(clientWait)
-		}
-	case !now.Before(earlier(e.lingerUntil, e.latest)) || e.lingerUntil.IsZero():
+	case c.phase == lingering && !sending && (late || !now.Before(e.lingerUntil)):
 		return c.drop
+	case late && c.server.opts.Lenient:
+		return c.abandon
+	case sending && c.isHTTP2.Load(): // The client's time to close counts from the last byte.
+		e.lingerUntil = now.Add(clientWait)
 	}
 	c.review()
 	return nil
@@ -88,12 +88,15 @@ func (c *conn) dropIfClosedByOwner() {
 	}
 }
 
-// abandon closes a hijacked connection, and stops waiting for its handler.
+// abandon closes a connection, and stops waiting for its handler.
 func (c *conn) abandon() {
 	c.mu.Lock()
-	last := c.last
+	last := c.requests.last
+	if c.phase == arriving {
+		last = target{}
+	}
 	c.mu.Unlock()
-	c.server.log().Info("Closed a hijacked connection that was still open at the end of the shutdown", "route", c.server.route(last))
+	c.server.log().Info("Closed a connection that was still in use at the end of the shutdown", "route", c.server.route(last))
 	c.drop()
 	c.server.conns.remove(c)
 }
@@ -102,7 +105,7 @@ func (c *conn) abandon() {
 func (c *conn) drop() {
 	c.closing.Store(true)
 	c.mu.Lock()
-	again, handled := c.phase == closed, len(c.running) == 0
+	again, handled := c.phase == closed, len(c.requests.running) == 0
 	c.enter(closed)
 	c.mu.Unlock()
 	if again {

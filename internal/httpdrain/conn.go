@@ -4,7 +4,6 @@ import (
 	"context"
 	"net"
 	"net/http"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -25,14 +24,19 @@ const (
 	closed
 )
 
-// conn is what is known of one connection. How it ends is in ending.go.
-type conn struct {
-	server *Server
-	raw    net.Conn     // beneath all layers
+// layers are the ways to reach a connection.
+type layers struct {
+	raw    net.Conn     // beneath all that this package adds, and beneath TLS
 	kernel syscall.Conn // raw's socket, or nil if it has none
 	public net.Conn     // what the program would have got from net/http alone
-	ctx    context.Context
+}
 
+// conn is what is known of one connection. How the drain ends it is in
+// ending.go and close.go.
+type conn struct {
+	server *Server
+	layers
+	ctx        context.Context
 	acceptedAt time.Time
 
 	// Reads and writes look at these two without the lock.
@@ -42,10 +46,8 @@ type conn struct {
 	mu       sync.Mutex
 	phase    phase
 	since    time.Time // when it last became idle
-	requests int       // how many handlers have begun
-	running  []*reply  // one for each handler that has not returned
-	last     target    // of the latest request
-	retired  bool      // The client is told, or is about to be, to send no more.
+	requests requests
+	retired  bool // The client is told, or is about to be, to send no more.
 	http1    http1State
 	http2    http2State
 	ending   ending
@@ -89,91 +91,10 @@ func (c *conn) setState(state http.ConnState) {
 		c.enter(serving)
 	case state == http.StateActive:
 		c.enter(arriving)
-	case state == http.StateIdle && http2 && c.requests == 0:
+	case state == http.StateIdle && http2 && c.requests.count == 0:
 		c.enter(fresh)
 	case state == http.StateIdle:
 		c.since, c.http2.flushed = time.Now(), false
 		c.enter(idle)
 	}
-}
-
-func (c *conn) beginRequest(rep *reply, http1, hasBody bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.requests++
-	c.running, c.last = append(c.running, rep), rep.target
-	if c.isHTTP2.Load() == http1 { // The first bytes were misleading.
-		c.isHTTP2.Store(!http1)
-	}
-	switch {
-	case http1:
-		if c.http1.reply, c.http1.input = replyNotBegun, sentAll; hasBody {
-			c.http1.input = sendingBody
-		}
-		c.enter(serving)
-	case c.phase == fresh: // The client reset the stream before its handler began.
-		c.enter(idle)
-	default:
-		c.review()
-	}
-}
-
-// endRequest is called when a handler has returned, or else has panicked.
-func (c *conn) endRequest(rep *reply, returned bool) {
-	c.mu.Lock()
-	i := slices.Index(c.running, rep)
-	c.running = slices.Delete(c.running, i, i+1)
-	phase, last := c.phase, len(c.running) == 0
-	c.review()
-	c.mu.Unlock()
-
-	switch {
-	case phase == hijacked && rep.hijacked && !returned: // net/http leaves it open, and nobody else will close it.
-		c.drop()
-	case phase == hijacked:
-		c.dropIfClosedByOwner()
-	case phase == closed && last:
-		c.server.conns.remove(c)
-	}
-}
-
-// retireDelayHTTP2 is how long an HTTP/2 client gets to learn that the server
-// is leaving. One that is sent away sooner comes straight back, and each GOAWAY
-// refuses the requests that cross it.
-const retireDelayHTTP2 = time.Second
-
-// beginReply is called as a header is written, and reports whether the header
-// should tell the client to send no more.
-func (c *conn) beginReply(state replyState) (retire bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.isHTTP2.Load() {
-		signal := c.server.retiredAt.Load()
-		retire = c.server.draining.Load() ||
-			signal != nil && min(time.Since(*signal), time.Since(c.acceptedAt)) >= retireDelayHTTP2
-	} else {
-		retire, c.http1.reply = c.server.stopping(), state
-	}
-	c.retired = c.retired || retire
-	return retire
-}
-
-// unfinished returns the targets of the requests that a close would break now.
-func (c *conn) unfinished() []target {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	var targets []target
-	for _, rep := range c.running {
-		targets = append(targets, rep.target)
-	}
-	switch {
-	case len(targets) > 0 || c.phase == handshaking || c.phase == fresh || c.phase == closed:
-		return targets
-	case c.phase == arriving:
-		return []target{{}}
-	case c.phase == serving, c.phase == hijacked && !isShut(c.kernel),
-		c.requests > 0 && (c.http2.writing || unsent(c.kernel)):
-		return []target{c.last}
-	}
-	return nil
 }

@@ -233,6 +233,18 @@ func TestASilentClientCostsUnderASecond(t *testing.T) {
 	}
 }
 
+func TestALineBreakAfterABodyIsNoRequest(t *testing.T) {
+	inMemory(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
+		w := r.start().Wire()
+		w.Send(webtest.RequestStart+webtest.RequestEnd).Answer().Want(t, 200, "slept")
+		webtest.Pass(time.Second)
+		w.Send("\r\n")
+		webtest.Pass(0)
+		r.Signal()
+		r.WantExit(0)
+	})
+}
+
 func TestALongSilentClientCostsNothing(t *testing.T) {
 	inMemory(t, webtest.All, func(_ *testing.T, r *rig) {
 		r.start().Connect()

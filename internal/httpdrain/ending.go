@@ -1,9 +1,6 @@
 package httpdrain
 
-import (
-	"crypto/tls"
-	"time"
-)
+import "time"
 
 const (
 	// clientWait is how long a new connection may stay silent, and how long an
@@ -75,12 +72,12 @@ func (c *conn) mayBringRequest() bool {
 	case c.phase >= hijacked:
 		return false
 	case c.isHTTP2.Load(): // After the first request, a GOAWAY tells the client what to send elsewhere.
-		return c.requests == 0 && c.phase != idle
+		return c.requests.count == 0 && c.phase != idle
 	case c.phase != serving:
 		return true
 	case c.retired || c.http1.reply == replyNotBegun:
 		return false
-	case c.http1.reply == replySized || len(c.running) == 0:
+	case c.http1.reply == replySized || len(c.requests.running) == 0:
 		return true
 	default: // A stream may be waiting for a function that only Shutdown starts.
 		return (c.http1.input == sentMore || c.server.opts.NoShutdownHooks) && time.Now().Before(c.ending.latest)
@@ -94,33 +91,18 @@ func (c *conn) nextStep() (step, time.Time) {
 		return endSilence, earlier(c.acceptedAt.Add(clientWait), latest)
 	case c.phase == idle && c.isHTTP2.Load():
 		return c.nextStepOfIdleHTTP2()
-	case c.phase == idle && !c.http1.interrupted && c.requests > 1:
+	case c.phase == idle && !c.http1.interrupted && c.requests.count > 1:
 		return endSilence, earlier(c.since.Add(reuseWait), latest)
 	case c.phase == idle && !c.http1.interrupted:
 		return endSilence, earlier(c.since.Add(transitWait), latest)
 	case c.phase == serving && c.ending.expected && time.Now().Before(latest):
 		return reconsider, latest
-	case c.phase == lingering, c.phase == hijacked && len(c.running) == 0 && c.kernel != nil:
+	case c.phase == lingering, c.phase == hijacked && len(c.requests.running) == 0 && c.kernel != nil:
 		return pollSocket, c.nextPoll()
-	case c.phase == hijacked && c.server.opts.CloseHijacked:
+	case (c.phase == hijacked || c.phase == arriving) && c.server.opts.Lenient:
 		return pollSocket, latest
 	default:
 		return keepWaiting, time.Time{}
-	}
-}
-
-// nextStepOfIdleHTTP2 saves the second for which net/http keeps a connection
-// after its GOAWAY.
-func (c *conn) nextStepOfIdleHTTP2() (step, time.Time) {
-	switch {
-	case c.retired && c.http2.flushed && !c.http2.writing: // The wait is for a GOAWAY that follows the last reply.
-		return hangUp, c.http2.wroteAt.Add(transitWait)
-	case c.requests == 0:
-		return giveUp, c.since.Add(goAwayWait)
-	case c.http2.writing:
-		return keepWaiting, time.Time{}
-	default:
-		return giveUp, later(c.ending.latest, c.since.Add(goAwayWait))
 	}
 }
 
@@ -166,26 +148,6 @@ func (c *conn) endSilence() (finish func()) {
 		c.enter(idle)
 	}
 	return nil
-}
-
-// expectGoAway notes that net/http is about to send GOAWAY, if it has not yet.
-func (c *conn) expectGoAway() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.isHTTP2.Load() && !c.retired {
-		c.retired, c.http2.flushed = true, false
-		if c.requests > 0 {
-			c.since = time.Now()
-		}
-		c.review()
-	}
-}
-
-func (c *conn) hangUp() {
-	if secure, ok := c.public.(*tls.Conn); ok {
-		_ = secure.CloseWrite() // This waits for the rest of a write that takes several records.
-	}
-	c.close()
 }
 
 // earlier takes the zero time for never.

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 )
 
 // hooks stand between an http.Server and the functions that its program set.
@@ -13,6 +14,9 @@ import (
 // their type assertions hold. Whatever did not come through a [Server] is
 // passed on untouched.
 type hooks struct {
+	server *http.Server
+	users  atomic.Int32 // how many Servers share it, each with its own listener
+
 	handler     http.Handler
 	baseContext func(net.Listener) context.Context
 	connContext func(context.Context, net.Conn) context.Context
@@ -22,16 +26,16 @@ type hooks struct {
 	unwrapped sync.Map
 }
 
-// installing lets two Servers share an http.Server, each with its own listener.
+// installing is for Servers that share an http.Server.
 var installing sync.Mutex
 
 func installHooks(srv *http.Server) *hooks {
 	installing.Lock()
 	defer installing.Unlock()
-	if h, installed := srv.Handler.(*hooks); installed {
+	if h, installed := srv.Handler.(*hooks); installed && h.server == srv {
 		return h
 	}
-	h := &hooks{handler: srv.Handler, baseContext: srv.BaseContext, connContext: srv.ConnContext, connState: srv.ConnState}
+	h := &hooks{server: srv, handler: srv.Handler, baseContext: srv.BaseContext, connContext: srv.ConnContext, connState: srv.ConnState}
 	if h.handler == nil {
 		h.handler = http.DefaultServeMux
 	}
@@ -102,13 +106,12 @@ type connKey struct{}
 
 func (h *hooks) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c, ours := r.Context().Value(connKey{}).(*conn)
-	if !ours {
+	rep := &reply{ResponseWriter: w, conn: c, target: targetOf(r)}
+	_, http1 := w.(http.Hijacker)
+	if !ours || !c.beginRequest(rep, http1, r.ContentLength != 0) {
 		h.handler.ServeHTTP(w, r)
 		return
 	}
-	rep := &reply{ResponseWriter: w, conn: c, target: targetOf(r)}
-	_, http1 := w.(http.Hijacker)
-	c.beginRequest(rep, http1, r.ContentLength != 0)
 	returned := false
 	defer func() { c.endRequest(rep, returned) }()
 

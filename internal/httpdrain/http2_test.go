@@ -119,45 +119,53 @@ func TestHTTP2WaitsForFlowControlAfterTheHandler(t *testing.T) {
 	})
 }
 
+// behindAProxy posts through a reverse proxy for 2.4 s, from clients that take
+// turns at the given interval, and returns how often the proxy reconnected. The
+// signal comes after 200 ms, and the endpoint moves 1.5 s later.
+func behindAProxy(t *testing.T, old *rig, clients int, interval time.Duration) int32 {
+	next := newRig(webtest.InMemory(t, old.Protocol)).start()
+	began := time.Now()
+	var dials atomic.Int32
+	c := old.start().NewClient(func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if dials.Add(1); time.Since(began) < 1700*time.Millisecond {
+			return old.Dial(ctx, network, addr)
+		}
+		return next.Dial(ctx, network, addr)
+	})
+	defer c.CloseIdleConnections()
+	proxy := &httputil.ReverseProxy{Transport: c, Rewrite: func(*httputil.ProxyRequest) {}}
+	time.AfterFunc(200*time.Millisecond, old.Signal)
+
+	// A request takes a moment less than its turn, so that no two things happen at once.
+	url := c.URL(fmt.Sprint("/sleep?for=", time.Duration(clients)*interval-time.Millisecond))
+	var requests sync.WaitGroup
+	for ; time.Since(began) < 2400*time.Millisecond; time.Sleep(interval) {
+		requests.Go(func() {
+			reply := httptest.NewRecorder()
+			proxy.ServeHTTP(reply, httptest.NewRequest(http.MethodPost, url, strings.NewReader("order")))
+			expect.Equal(t, "the answer", reply.Body.String(), "slept")
+		})
+	}
+	requests.Wait()
+	expect.NoError(t, old.Wait())
+	return dials.Load() - 1
+}
+
 // A GOAWAY refuses the requests that cross it, and a proxy cannot send them again.
 // So each one counts, and net/http alone sends one.
 func TestABusyHTTP2ClientIsSentAwayOnce(t *testing.T) {
 	t.Setenv(window.DrainDelayVar, "2")
-	for moved, want := range map[time.Duration]int32{time.Second: 1, 1500 * time.Millisecond: 2} {
-		t.Run(fmt.Sprint("the endpoint moves after ", moved), func(t *testing.T) {
-			inMemory(t, webtest.HTTP2Only, func(t *testing.T, old *rig) {
-				next := newRig(webtest.InMemory(t, old.Protocol)).start()
-				moveAt := time.Now().Add(moved)
-				var dials atomic.Int32
-				c := old.start().NewClient(func(ctx context.Context, network, addr string) (net.Conn, error) {
-					if dials.Add(1); time.Now().Before(moveAt) {
-						return old.Dial(ctx, network, addr)
-					}
-					return next.Dial(ctx, network, addr)
-				})
-				defer c.CloseIdleConnections()
-				c.MaxConnsPerHost = 1
-				proxy := &httputil.ReverseProxy{Transport: c, Rewrite: func(*httputil.ProxyRequest) {}}
-				c.Post("/sleep").Want(t, 200, "slept")
-				old.Signal()
+	inMemory(t, webtest.HTTP2Only, func(t *testing.T, r *rig) {
+		expect.Equal(t, "reconnects", behindAProxy(t, r, 32, 17*time.Millisecond), 1)
+	})
+}
 
-				var clients sync.WaitGroup
-				for i := range 32 {
-					clients.Go(func() {
-						time.Sleep(time.Duration(i) * 9377 * time.Microsecond) // No two act at the same instant.
-						for range 8 {
-							reply := httptest.NewRecorder()
-							proxy.ServeHTTP(reply, httptest.NewRequest(http.MethodPost, c.URL("/sleep?for=300ms"), strings.NewReader("order")))
-							expect.Equal(t, "the answer", reply.Body.String(), "slept")
-						}
-					})
-				}
-				clients.Wait()
-				expect.Equal(t, "reconnects", dials.Load()-1, want)
-				expect.NoError(t, old.Wait())
-			})
-		})
-	}
+func TestAQuietHTTP2ClientThatComesBackIsSentAwayOnceASecond(t *testing.T) {
+	t.Setenv(window.DrainDelayVar, "2")
+	inMemory(t, webtest.HTTP2Only, func(t *testing.T, r *rig) {
+		// That is at the signal, a second later, and when the delay ends.
+		expect.Equal(t, "reconnects", behindAProxy(t, r, 1, 107*time.Millisecond), 3)
+	})
 }
 
 func TestAnIdleHTTP2ClientOfATLSListenerIsNoOverrun(t *testing.T) {

@@ -121,6 +121,7 @@ func (c *conn) heard(b []byte) {
 	case c.phase == fresh && bytes.HasPrefix(b, http2Greeting) && c.server.servesUnencryptedHTTP2():
 		c.isHTTP2.Store(true)
 		c.enter(fresh)
+	case c.phase == idle && len(bytes.TrimLeft(b, "\r\n")) == 0: // Some clients end a body with an extra line break.
 	case c.phase == fresh || c.phase == idle:
 		c.enter(arriving)
 	case c.phase == serving && c.http1.input == sentAll:

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"sync"
@@ -279,6 +280,8 @@ func TestOneServerOnTwoListeners(t *testing.T) {
 		long := second.start().Client().PostLater("/sleep?for=2s")
 		webtest.Pass(0)
 		first.Signal()
+		webtest.Pass(0)
+		second.Client().Post("/sleep").Want(t, 200, "slept")
 		second.Signal()
 		(<-short).Want(t, 200, "slept")
 		(<-long).Want(t, 200, "slept")
@@ -300,6 +303,38 @@ func TestAUnixSocket(t *testing.T) {
 		})
 		r.start().Client().Post("/").Want(t, 200, "served")
 		expect.NoError(t, r.Wait())
+	})
+}
+
+func TestAPanicInAHandshakeCostsOnlyItsConnection(t *testing.T) {
+	inMemory(t, webtest.TLSOnly, func(t *testing.T, r *rig) {
+		var calls atomic.Int32
+		r.srv.TLSConfig.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
+			if calls.Add(1) == 1 {
+				panic("no such host")
+			}
+			return nil, nil
+		}
+		expect.Error(t, r.start().Client().Post("/sleep").Err)
+		r.Client().Post("/sleep").Want(t, 200, "slept")
+		expect.Equal(t, "log lines", len(r.Log.Errors("no such host", "program_test.go")), 1)
+		r.Signal()
+		r.WantExit(0)
+	})
+}
+
+func TestAHandlerCallsItsOwnServersHandler(t *testing.T) {
+	inMemory(t, webtest.All, func(t *testing.T, r *rig) {
+		r.handle("/batch", func(w http.ResponseWriter, req *http.Request) {
+			inner := httptest.NewRecorder()
+			r.srv.Handler.ServeHTTP(inner, httptest.NewRequestWithContext(req.Context(), http.MethodGet, "/sleep?for=1s", nil))
+			fmt.Fprint(w, "inner ", inner.Body)
+		})
+		later := r.start().Client().PostLater("/batch")
+		webtest.Pass(0)
+		r.Signal()
+		(<-later).Want(t, 200, "inner slept")
+		r.WantExit(time.Second)
 	})
 }
 

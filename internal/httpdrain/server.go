@@ -30,9 +30,10 @@ type Options struct {
 	// NoShutdownHooks promises that nobody has called RegisterOnShutdown, so that
 	// no stream is waiting for Shutdown.
 	NoShutdownHooks bool
-	// CloseHijacked closes hijacked connections shortly before the ceiling, so
-	// that they are not an overrun.
-	CloseHijacked bool
+	// Lenient keeps what Shutdown alone would not wait for from being an overrun:
+	// a hijacked connection, half a header, a reply that the client does not take
+	// from the kernel. Those are closed and logged shortly before the ceiling.
+	Lenient bool
 }
 
 // Server is an [http.Server] as the steps of a [window.Server].
@@ -44,12 +45,13 @@ type Server struct {
 	listener *listener
 	handoff  *handoff
 	hooks    *hooks
-	tls      *tls.Config // nil for plain HTTP
+	tls      *tls.Config        // nil for plain HTTP
+	leave    func() (last bool) // It says that this Server has no more use for the http.Server.
 
-	serving   atomic.Pointer[contexts]  // nil until Serve
-	retiredAt atomic.Pointer[time.Time] // nil until Retire
-	draining  atomic.Bool
-	conns     *connSet
+	serving  atomic.Pointer[contexts] // nil until Serve
+	retired  atomic.Bool
+	draining atomic.Bool
+	conns    *connSet
 
 	acceptEnded chan struct{}
 	closeOnce   sync.Once
@@ -89,6 +91,8 @@ func (s *Server) Listen() (_ net.Addr, err error) {
 		s.listener = &listener{Listener: bound}
 	}
 	s.hooks, s.handoff = installHooks(s.http), newHandoff(s.listener)
+	s.hooks.users.Add(1)
+	s.leave = sync.OnceValue(func() bool { return s.hooks.users.Add(-1) == 0 })
 	return s.listener.Addr(), nil
 }
 
@@ -131,7 +135,7 @@ func (s *Server) stoppedByProgram(ctx context.Context) error {
 }
 
 // Retire implements [window.Server].
-func (s *Server) Retire(time.Time) { s.retiredAt.CompareAndSwap(nil, new(time.Now())) }
+func (s *Server) Retire(time.Time) { s.retired.Store(true) }
 
 // Drain implements [window.Server].
 func (s *Server) Drain(latest time.Time) {
@@ -160,6 +164,9 @@ func (s *Server) shutDown() {
 	for _, c := range s.conns.all() {
 		c.expectGoAway()
 	}
+	if !s.leave() { // It would also stop the other listeners.
+		return
+	}
 	ended, end := context.WithCancel(context.Background())
 	end()
 	_ = s.http.Shutdown(ended) // The error only says that it did not wait.
@@ -175,6 +182,7 @@ func (s *Server) Close() {
 		}
 		if s.handoff != nil {
 			s.handoff.Close()
+			s.leave()
 		}
 		// This comes first, since closing a connection cancels its request without a cause.
 		if ctxs := s.serving.Load(); ctxs != nil {
@@ -197,7 +205,7 @@ func (s *Server) Ready() bool { return s.Started() && !s.stopping() }
 
 // stopping does not wait for Retire, so that no reply slips by after the signal.
 func (s *Server) stopping() bool {
-	return s.retiredAt.Load() != nil || s.draining.Load() || window.IsStopping(s.serving.Load().window)
+	return s.retired.Load() || window.IsStopping(s.serving.Load().window)
 }
 
 // isCut reports whether the time for requests has run out.

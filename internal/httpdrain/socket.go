@@ -15,16 +15,6 @@ type socket struct {
 	conn *conn
 }
 
-// http2State is what the socket knows of HTTP/2's writes. The conn's lock guards it.
-//
-// net/http reports the last stream's end while its frames are still in a buffer,
-// but whatever write begins after that empties the buffer.
-type http2State struct {
-	writing bool
-	flushed bool      // A write has begun since the last stream's end, and since the GOAWAY was asked for.
-	wroteAt time.Time // the end of the last write; kept only during the drain
-}
-
 func (s socket) Read(p []byte) (int, error) {
 	n, err := s.Conn.Read(p)
 	if s.conn.closing.Load() { // What comes now could not be answered.

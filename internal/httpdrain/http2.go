@@ -1,0 +1,77 @@
+package httpdrain
+
+import (
+	"crypto/tls"
+	"time"
+)
+
+// http2State is guarded by the conn's lock.
+type http2State struct {
+	traffic   traffic
+	keepUntil time.Time // No reply retires the connection before this.
+
+	// net/http reports the last stream's end while its frames are still in a
+	// buffer, but whatever write begins after that empties the buffer.
+	writing bool
+	flushed bool      // A write has begun since the last stream's end, and since the GOAWAY was asked for.
+	wroteAt time.Time // The end of the last write is noted only during the drain.
+}
+
+// keepLateHTTP2 is how long a connection that was made after the signal is left
+// in peace. Its client has not yet learned of the stop, and would come straight back.
+const keepLateHTTP2 = time.Second
+
+// mayGoAwayEarly reports whether a reply should bring a GOAWAY during the drain
+// delay. A GOAWAY refuses the requests that cross it, and a proxy cannot send them
+// again. So a busy connection gets a single one, when the delay ends.
+func (h *http2State) mayGoAwayEarly() bool {
+	return !h.traffic.isBusy() && !time.Now().Before(h.keepUntil)
+}
+
+// traffic holds the times at which the latest requests began, newest first. A
+// connection is busy if all of them are within busyPeriod.
+type traffic [4]time.Time
+
+const busyPeriod = 200 * time.Millisecond
+
+func (t *traffic) note() {
+	copy(t[1:], t[:])
+	t[0] = time.Now()
+}
+
+func (t *traffic) isBusy() bool { return time.Since(t[len(t)-1]) < busyPeriod }
+
+// nextStepOfIdleHTTP2 saves the second for which net/http keeps a connection
+// after its GOAWAY.
+func (c *conn) nextStepOfIdleHTTP2() (step, time.Time) {
+	switch {
+	case c.retired && c.http2.flushed && !c.http2.writing: // The wait is for a GOAWAY that follows the last reply.
+		return hangUp, c.http2.wroteAt.Add(transitWait)
+	case c.requests.count == 0:
+		return giveUp, c.since.Add(goAwayWait)
+	case c.http2.writing:
+		return keepWaiting, time.Time{}
+	default:
+		return giveUp, later(c.ending.latest, c.since.Add(goAwayWait))
+	}
+}
+
+// expectGoAway notes that net/http is about to send GOAWAY, if it has not yet.
+func (c *conn) expectGoAway() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.isHTTP2.Load() && !c.retired {
+		c.retired, c.http2.flushed = true, false
+		if c.requests.count > 0 {
+			c.since = time.Now()
+		}
+		c.review()
+	}
+}
+
+func (c *conn) hangUp() {
+	if secure, ok := c.public.(*tls.Conn); ok {
+		_ = secure.CloseWrite() // This waits for the rest of a write that takes several records.
+	}
+	c.close()
+}
