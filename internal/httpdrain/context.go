@@ -10,25 +10,31 @@ import (
 
 // contexts are those of a server that has begun to serve.
 type contexts struct {
-	window   context.Context // what Serve was given
+	given    context.Context // what Serve was given
 	requests context.Context // the parent of every connection's context
 	cancel   context.CancelCauseFunc
+
+	// These two are looked up once, since every reply asks them.
+	shutdown *window.Window
+	stopping <-chan struct{}
 }
 
 // newContexts gives requests the window's values. base is what the program's
 // BaseContext returned, or nil; requests have its values too, and end with it.
-func newContexts(window, base context.Context, srv *http.Server) *contexts {
-	parent := window
+func newContexts(given, base context.Context, srv *http.Server) *contexts {
+	parent := given
 	if base != nil {
-		parent = withFallbackValues{base, window}
+		parent = withFallbackValues{base, given}
 	}
 	requests, cancel := context.WithCancelCause(context.WithValue(parent, http.ServerContextKey, srv))
-	return &contexts{window, requests, cancel}
+	return &contexts{given, requests, cancel, window.From(given), window.Stopping(given)}
 }
+
+func (c *contexts) isStopping() bool { return c.shutdown.IsStopping() || isClosed(c.stopping) }
 
 // cancelRequests returns once every request knows why it has ended.
 func (c *contexts) cancelRequests() {
-	c.cancel(cmp.Or(context.Cause(c.window), window.ErrShuttingDown))
+	c.cancel(cmp.Or(context.Cause(c.given), window.ErrShuttingDown))
 }
 
 type withFallbackValues struct {

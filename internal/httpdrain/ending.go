@@ -87,13 +87,13 @@ func (c *conn) mayBringRequest() bool {
 func (c *conn) nextStep() (step, time.Time) {
 	latest := c.ending.latest
 	switch {
-	case c.phase == handshaking, c.phase == fresh && !c.http1.interrupted:
+	case c.phase == handshaking, c.phase == fresh && !c.http1.interrupted.Load():
 		return endSilence, earlier(c.acceptedAt.Add(clientWait), latest)
 	case c.phase == idle && c.isHTTP2.Load():
 		return c.nextStepOfIdleHTTP2()
-	case c.phase == idle && !c.http1.interrupted && c.requests.count > 1:
+	case c.phase == idle && !c.http1.interrupted.Load() && c.requests.count > 1:
 		return endSilence, earlier(c.since.Add(reuseWait), latest)
-	case c.phase == idle && !c.http1.interrupted:
+	case c.phase == idle && !c.http1.interrupted.Load():
 		return endSilence, earlier(c.since.Add(transitWait), latest)
 	case c.phase == serving && c.ending.expected && time.Now().Before(latest):
 		return reconsider, latest

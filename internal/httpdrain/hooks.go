@@ -120,7 +120,8 @@ func (h *hooks) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	} else {
 		h.handler.ServeHTTP(http2Reply{rep}, r)
 	}
-	if c.server.isCut() { // A handler that the cut made return must not reach its client as a success.
+	// A handler that the cut made return must not reach its client as a success.
+	if r.Context().Err() != nil && c.server.isCut() {
 		panic(http.ErrAbortHandler)
 	}
 	rep.commit(http.StatusOK)

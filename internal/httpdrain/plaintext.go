@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
 	"time"
 )
 
@@ -17,12 +18,12 @@ type plaintext struct {
 	conn *conn
 }
 
-// http1State is guarded by the conn's lock.
+// http1State changes only under the conn's lock.
 type http1State struct {
 	reply       replyState
 	input       inputState
-	deadline    time.Time // net/http's, for reading
-	interrupted bool      // The drain has replaced that deadline with one in the past.
+	deadline    time.Time   // net/http's, for reading
+	interrupted atomic.Bool // The drain has replaced that deadline with one in the past.
 }
 
 // replyState says whether the client of a running HTTP/1 request may send another.
@@ -81,13 +82,10 @@ func (p *plaintext) Read(b []byte) (int, error) {
 			p.conn.heard(b[:n])
 			return n, err
 		}
-		if !errors.Is(err, os.ErrDeadlineExceeded) {
+		if !p.conn.http1.interrupted.Load() || !errors.Is(err, os.ErrDeadlineExceeded) {
 			return 0, err
 		}
-		switch interrupted, silent := p.conn.answerInterrupt(); {
-		case !interrupted:
-			return 0, err
-		case silent:
+		if p.conn.isStillSilent() {
 			p.conn.close()
 			return 0, io.EOF
 		}
@@ -102,7 +100,7 @@ func (p *plaintext) SetReadDeadline(t time.Time) error {
 	c := p.conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.http1.deadline = t; c.http1.interrupted {
+	if c.http1.deadline = t; c.http1.interrupted.Load() {
 		return nil
 	}
 	return c.raw.SetReadDeadline(t)
@@ -145,29 +143,26 @@ func (s *Server) servesUnencryptedHTTP2() bool {
 // it were closed from outside, a request could arrive between the decision and
 // the close. The lock is held.
 func (c *conn) interruptRead() error {
-	c.http1.interrupted = true
+	c.http1.interrupted.Store(true)
 	return c.raw.SetReadDeadline(time.Now())
 }
 
-// answerInterrupt is called when a Read has timed out. Go reports a deadline
-// without looking at the socket, so a request may be waiting there.
-func (c *conn) answerInterrupt() (interrupted, silent bool) {
+// isStillSilent answers an interrupt. Go reports a deadline without looking at the
+// socket, so a request may be waiting there.
+func (c *conn) isStillSilent() bool {
+	if !readable(c.kernel) {
+		return true
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if !c.http1.interrupted {
-		return false, false
-	}
-	if readable(c.kernel) {
-		c.enter(arriving)
-		return true, false
-	}
-	return true, true
+	c.enter(arriving)
+	return false
 }
 
 // resumeReads takes an interrupt back. The lock is held.
 func (c *conn) resumeReads() {
-	if c.http1.interrupted {
-		c.http1.interrupted = false
+	if c.http1.interrupted.Load() {
+		c.http1.interrupted.Store(false)
 		_ = c.raw.SetReadDeadline(c.http1.deadline) // A broken connection fails its Read.
 	}
 }

@@ -49,7 +49,6 @@ type Server struct {
 	leave    func() (last bool) // It says that this Server has no more use for the http.Server.
 
 	serving  atomic.Pointer[contexts] // nil until Serve
-	retired  atomic.Bool
 	draining atomic.Bool
 	conns    *connSet
 
@@ -134,8 +133,9 @@ func (s *Server) stoppedByProgram(ctx context.Context) error {
 	return nil
 }
 
-// Retire implements [window.Server].
-func (s *Server) Retire(time.Time) { s.retired.Store(true) }
+// Retire implements [window.Server]. It has nothing to do, because each reply
+// looks for the signal itself, so that none slips by before this call.
+func (*Server) Retire(time.Time) {}
 
 // Drain implements [window.Server].
 func (s *Server) Drain(latest time.Time) {
@@ -203,15 +203,14 @@ func (s *Server) Accepting() bool { return s.Started() && !s.listener.closed.Loa
 // Ready reports whether the server has started, and is not on its way out.
 func (s *Server) Ready() bool { return s.Started() && !s.stopping() }
 
-// stopping does not wait for Retire, so that no reply slips by after the signal.
 func (s *Server) stopping() bool {
-	return s.retired.Load() || window.IsStopping(s.serving.Load().window)
+	return s.serving.Load().isStopping()
 }
 
 // isCut reports whether the time for requests has run out.
-func (s *Server) isCut() bool { return s.serving.Load().window.Err() != nil || isClosed(s.closed) }
+func (s *Server) isCut() bool { return s.serving.Load().given.Err() != nil || isClosed(s.closed) }
 
-func (s *Server) log() logr.Logger { return logr.FromContextOrDiscard(s.serving.Load().window) }
+func (s *Server) log() logr.Logger { return logr.FromContextOrDiscard(s.serving.Load().given) }
 
 func isClosed(ch <-chan struct{}) bool {
 	select {
