@@ -7,6 +7,7 @@ import (
 	"os"
 	"sync"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -16,7 +17,8 @@ import (
 )
 
 var (
-	env     = &envtest.Environment{UseExistingCluster: new(false)}
+	// A loaded machine needs more than envtest's 20 s.
+	env     = &envtest.Environment{UseExistingCluster: new(false), ControlPlaneStartTimeout: 3 * time.Minute, ControlPlaneStopTimeout: time.Minute}
 	started bool
 	start   = sync.OnceValues(func() (*rest.Config, error) {
 		if os.Getenv("KUBEBUILDER_ASSETS") == "" {
