@@ -288,6 +288,15 @@ func TestLeaseLostInMidWindowEndsAFinishingReconcile(t *testing.T) {
 	})
 }
 
+// addStranded adds a queue with a message that cannot be delivered.
+func (r *rig) addStranded(store flush.Store) *rig {
+	sink := &flushtest.Sink[string]{}
+	sink.SetError(errBroken)
+	queue := expect.Must(flush.NewQueue("alerts", sink, flush.QueueOptions{Store: store, Logger: r.log.Logger()}))
+	expect.NoError(r.t, queue.Send("stranded"))
+	return r.add(queue)
+}
+
 // stuckStore is empty, and never finishes a write.
 type stuckStore struct{ flush.Store }
 
@@ -308,11 +317,7 @@ func TestStartReturnsBeforeALostLeaseExpires(t *testing.T) {
 			opts := lease.options("old")
 			opts.LeaseDuration, opts.RetryPeriod = new(duration), new(500*time.Millisecond)
 			r := newRig(t, opts, manager.Options{}).add(worker{"leader", true, hangs(t)})
-			sink := &flushtest.Sink[string]{}
-			sink.SetError(errBroken)
-			queue := expect.Must(flush.NewQueue("alerts", sink, flush.QueueOptions{Store: stuckStore{}, Logger: r.log.Logger()}))
-			expect.NoError(t, queue.Send("stranded"))
-			if r.add(queue).start(); signal {
+			if r.addStranded(stuckStore{}).start(); signal {
 				r.signal()
 			}
 			time.Sleep(1200 * time.Millisecond)

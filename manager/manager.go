@@ -65,8 +65,8 @@ type Manager struct {
 var _ ctrl.Manager = (*Manager)(nil)
 
 // New is ctrl.NewManager with lastcall's shutdown. A nil opts.WebhookServer
-// defaults to package webhookserver's, and opts.GracefulShutdownTimeout can only
-// lower the ceiling.
+// defaults to package webhookserver's, and opts.GracefulShutdownTimeout lowers the
+// ceiling, or is the ceiling if no grace period is known.
 func New(cfg *rest.Config, opts ctrl.Options, shutdown Options) (*Manager, error) {
 	if cfg == nil {
 		return nil, errors.New("the rest.Config is nil")

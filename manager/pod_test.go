@@ -1,12 +1,15 @@
 package manager_test
 
 import (
+	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -17,6 +20,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/dirstore"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
@@ -198,6 +202,38 @@ func TestSleepCommandShortensTheDelayOnlyIfItRan(t *testing.T) {
 	}
 }
 
+// spyStore notes when the first messages are saved.
+type spyStore struct {
+	flush.Store
+	first atomic.Pointer[time.Time]
+}
+
+func (s *spyStore) Put(ctx context.Context, queue, key string, blob []byte) error {
+	if bytes.Contains(blob, []byte("stranded")) {
+		s.first.CompareAndSwap(nil, new(time.Now()))
+	}
+	return s.Store.Put(ctx, queue, key, blob)
+}
+
+func TestQueuesSaveSoonerWithNoDeletion(t *testing.T) {
+	savedAfter := func(answer func(*corev1.Pod) *corev1.Pod) (after time.Duration) {
+		synctest.Test(t, func(t *testing.T) {
+			enterPod(t)
+			r := newRigWith(t, serves(answer(newPod(30, 0))), ctrl.Options{}, manager.Options{})
+			store := &spyStore{Store: expect.Must(dirstore.New(t.TempDir()))}
+			r.addStranded(store).start().signal()
+			<-r.done
+			after = store.first.Load().Sub(r.since)
+		})
+		return after
+	}
+	evicted := savedAfter(func(pod *corev1.Pod) *corev1.Pod { return pod })
+	ordinary := savedAfter(func(pod *corev1.Pod) *corev1.Pod { return deleted(pod, 30, 0) })
+	if evicted >= ordinary || evicted > time.Second {
+		t.Errorf("saved after %s with no deletion, and after %s with one", evicted, ordinary)
+	}
+}
+
 func TestHintNamesWhatIsMissing(t *testing.T) {
 	for name, tc := range map[string]struct {
 		podName, want, not string
@@ -259,5 +295,28 @@ func TestReportGoesToTheContainersOwnPath(t *testing.T) {
 		newRigWith(t, serves(pod), ctrl.Options{}, manager.Options{}).start().signal().exitsCleanlyAfter(0)
 		_, err := os.Stat(pod.Spec.Containers[1].TerminationMessagePath)
 		expect.NoError(t, err)
+	})
+}
+
+func TestReportFitsAPodOfManyContainers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		path, pod := enterPod(t), newPod(30, 0, 0, 0, 0, 0)
+		pod.Spec.InitContainers = make([]corev1.Container, 2)
+		api := &podAPI{}
+		api.set(serves(pod))
+		r := newRigWith(t, api.roundTrip, ctrl.Options{}, manager.Options{})
+		for i := range 60 {
+			r.add(hook("cleanup-"+strconv.Itoa(i), takes(time.Second)))
+		}
+		r.start()
+		debugged := pod.DeepCopy()
+		debugged.Spec.EphemeralContainers = make([]corev1.EphemeralContainer, 1)
+		api.set(serves(debugged))
+		r.signal().exitsCleanlyAfter(time.Second)
+
+		const kubeletKeeps = 12 * 1024 / 8
+		if message := expect.Must(os.ReadFile(path)); len(message) > kubeletKeeps || !json.Valid(message) {
+			t.Errorf("the report has %d bytes: %s", len(message), message)
+		}
 	})
 }

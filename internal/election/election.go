@@ -12,7 +12,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
@@ -21,8 +20,7 @@ import (
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 )
 
-// maxNotice is how long before the lease expires a leader gives up at the
-// latest, if the timings leave that much room.
+// maxNotice limits how long before the lease expires a leader gives it up.
 const maxNotice = 2 * time.Second
 
 // Config configures an [Elector].
@@ -133,10 +131,8 @@ func (e *Elector) runStock(ctx context.Context) stockRun {
 func (e *Elector) standBy(ctx context.Context, unwanted <-chan struct{}) (run stockRun, won bool) {
 	released := make(chan struct{}, 1)
 	watchCtx, stopWatch := context.WithCancel(ctx)
-	var watch sync.WaitGroup
-	watch.Go(func() { e.watchForRelease(watchCtx, released) })
-	defer watch.Wait()
 	defer stopWatch()
+	go e.watchForRelease(watchCtx, released)
 
 	run = e.runStock(ctx)
 	for {
@@ -177,7 +173,8 @@ func (e *Elector) hold(run stockRun, workEnded <-chan struct{}) bool {
 // expiry is the earliest time at which a standby can take the lease from us.
 func (e *Elector) expiry() time.Time { return e.lock.renewedAt().Add(e.lock.duration) }
 
-// notice is half of the room that the timings leave, or maxNotice.
+// notice is the time from giving up to the expiry. It takes half of the room
+// after RenewDeadline, so that renewals get at least the time that was asked for.
 func (e *Elector) notice() time.Duration {
 	return min((e.lock.duration-e.cfg.RenewDeadline)/2, maxNotice)
 }
