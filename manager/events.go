@@ -26,7 +26,7 @@ const (
 // nor keep a process that has lost the API server from exiting.
 func (m *Manager) queueEvents(opts ctrl.Options) {
 	m.plainStock = m.stock
-	m.stock = withEventQueues(m.stock, m.stock.GetEventRecorder, opts, m.window)
+	m.stock = withEventQueues(m.plainStock, m.plainStock.GetEventRecorder, opts, m.window)
 }
 
 // withEventQueues returns stock with recorders whose Events the window delivers.

@@ -244,13 +244,14 @@ func TestNoCountIsLostWhenThereAreTooManySeries(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var api eventapi.Server
 		r, _ := newRecorder(t, api.Config(), flush.QueueOptions{Capacity: 50_000})
-		for i := range 10_100 {
-			for range 3 {
-				warn(r, pod("shop", "web"), fmt.Sprint(i))
-			}
+		for i := range 1500 {
+			warn(r, pod("shop", "repeating"), fmt.Sprint(i%500))
+		}
+		for i := range 10_000 { // About 25 of the repeating series must make room.
+			warn(r, pod("shop", "web"), fmt.Sprint(i))
 		}
 		expect.NoError(t, r.OnShutdown(t.Context()))
-		api.WantTotals(t, 10_100, 30_300)
+		api.WantTotals(t, 10_500, 11_500)
 	})
 }
 

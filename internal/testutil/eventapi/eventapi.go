@@ -14,6 +14,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/sinktest"
 )
 
@@ -70,9 +71,7 @@ func (s *Server) WantTotals(tb testing.TB, events, occurrences int) {
 }
 
 func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
-	select {
-	case <-time.After(s.Latency):
-	case <-r.Context().Done():
+	if sleep.For(r.Context(), s.Latency) != nil {
 		w.WriteHeader(http.StatusGatewayTimeout)
 		return
 	}
