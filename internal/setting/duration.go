@@ -8,9 +8,15 @@ import (
 	"time"
 )
 
+// MaxDurationBytes is the length of the longest text that [Duration] reads.
+const MaxDurationBytes = 256
+
 // Duration reads seconds ("30", "1.5") or a Go duration ("30s", "1m 30s"), in
 // any letter case. It refuses a negative value.
 func Duration(text string) (time.Duration, error) {
+	if text = strings.TrimSpace(text); len(text) > MaxDurationBytes {
+		return 0, fmt.Errorf("a text of over %d bytes is not a duration: write 30 or 30s", MaxDurationBytes)
+	}
 	words := strings.Fields(strings.ToLower(text))
 	clean := ""
 	for i, word := range words {

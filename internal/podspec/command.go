@@ -1,0 +1,69 @@
+package podspec
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"mvdan.cc/sh/v3/syntax"
+)
+
+// MainCommands returns the commands that may be a container's main program, given
+// its command and arguments. That is argv itself, unless it runs a shell script.
+// Then it is the commands that the script runs with exec, in the background or
+// last, and the script's own arguments. A script longer than [MaxScript] has none.
+func MainCommands(argv []string) [][]string {
+	// A program such as tini may come before the shell, or the image may name the shell.
+	start := max(0, slices.IndexFunc(argv, func(word string) bool { return slices.Contains(shells, path.Base(word)) }))
+	shellArgv := argv[start:]
+	if len(argv) > 0 && argv[0] == "-c" && start == 0 {
+		shellArgv = append([]string{"sh"}, argv...)
+	}
+	script, isShell := shellScript(shellArgv)
+	if !isShell {
+		return [][]string{argv}
+	}
+	commands := [][]string{shellArgv[slices.Index(shellArgv, script)+1:]}
+	if len(script) > MaxScript {
+		return commands
+	}
+	file, err := syntax.NewParser().Parse(strings.NewReader(script), "")
+	if err != nil || len(file.Stmts) == 0 {
+		return commands
+	}
+	last := lastStatement(file.Stmts[len(file.Stmts)-1])
+	syntax.Walk(file, func(node syntax.Node) bool {
+		if stmt, ok := node.(*syntax.Stmt); ok {
+			if words := literals(stmt); len(words) > 0 && (stmt == last || stmt.Background || words[0] == "exec") {
+				commands = append(commands, words)
+			}
+		}
+		return true
+	})
+	return commands
+}
+
+// lastStatement returns b of "a && b", and a of "a || b" and "a | b".
+func lastStatement(stmt *syntax.Stmt) *syntax.Stmt {
+	for {
+		binary, ok := stmt.Cmd.(*syntax.BinaryCmd)
+		switch {
+		case !ok:
+			return stmt
+		case binary.Op == syntax.AndStmt:
+			stmt = binary.Y
+		default:
+			stmt = binary.X
+		}
+	}
+}
+
+// literals returns the words of a simple command, and nil for any other statement.
+func literals(stmt *syntax.Stmt) (words []string) {
+	if call, ok := stmt.Cmd.(*syntax.CallExpr); ok {
+		for _, word := range call.Args {
+			words = append(words, literal(word.Parts))
+		}
+	}
+	return words
+}
