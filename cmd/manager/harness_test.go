@@ -1,11 +1,9 @@
 package main
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -18,8 +16,10 @@ import (
 	"syscall"
 	"testing"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
@@ -52,33 +52,13 @@ func write(tb testing.TB, dir, name, text string) string {
 	return path
 }
 
-func kubeconfig(tb testing.TB, user string, groups ...string) string {
-	tb.Helper()
-	testenv.Config(tb)
-	config, err := testenv.User(tb, user, groups...).KubeConfig()
-	expect.NoError(tb, err)
-	return write(tb, tb.TempDir(), "kubeconfig", string(config))
-}
-
-func kubectl(tb testing.TB, args ...string) []byte {
-	tb.Helper()
-	var stderr bytes.Buffer
-	cmd := exec.CommandContext(tb.Context(), filepath.Join(os.Getenv("KUBEBUILDER_ASSETS"), "kubectl"), args...)
-	cmd.Env, cmd.Stderr = []string{"HOME=" + tb.TempDir()}, &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		tb.Fatalf("kubectl %v: %v\n%s", args, err, &stderr)
-	}
-	return out
-}
-
 // apply installs the shipped manifests. A Pod Security warning fails it.
 //
 // No Pod stands behind the webhook's Service here, so the tests create no
 // workload outside the operator's namespace: they call the webhook themselves.
 func apply(tb testing.TB) {
 	tb.Helper()
-	kubectl(tb, "--kubeconfig", kubeconfig(tb, "admin", "system:masters"),
+	testenv.Kubectl(tb, "--kubeconfig", testenv.Kubeconfig(tb, "admin", "system:masters"),
 		"apply", "--warnings-as-errors", "-k", "../../config/overlays/secretstore")
 }
 
@@ -91,20 +71,6 @@ func cluster(tb testing.TB) *kubernetes.Clientset {
 	cfg.QPS = -1
 	applyOnce.Do(func() { apply(tb) })
 	return kubernetes.NewForConfigOrDie(cfg)
-}
-
-var lastPort atomic.Int32
-
-// freePort stays below the range that the kernel hands out, where another
-// test's connection could take the port before the operator binds it.
-func freePort() string {
-	for {
-		port := fmt.Sprint(20000 + (os.Getpid()*100+int(lastPort.Add(1)))%10000)
-		if l, err := net.Listen("tcp", ":"+port); err == nil {
-			l.Close()
-			return port
-		}
-	}
 }
 
 // operator is a child process with the shipped service account's permissions.
@@ -122,16 +88,19 @@ func start(tb testing.TB, env []string, args ...string) *operator {
 
 func startBinary(tb testing.TB, binary string, env []string, args ...string) *operator {
 	tb.Helper()
-	webhookPort := freePort()
+	webhookPort := testenv.FreePort()
 	o := &operator{
 		tb: tb, logFile: filepath.Join(tb.TempDir(), "log"),
-		probes: "127.0.0.1:" + freePort(), metrics: "127.0.0.1:" + freePort(), admit: "127.0.0.1:" + webhookPort,
+		probes: "127.0.0.1:" + testenv.FreePort(), metrics: "127.0.0.1:" + testenv.FreePort(), admit: "127.0.0.1:" + webhookPort,
 	}
 	log, err := os.Create(o.logFile)
 	expect.NoError(tb, err)
 	defer log.Close()
+	if !slices.Contains(args, "--kubeconfig") {
+		args = append(args, "--kubeconfig", testenv.Kubeconfig(tb, serviceAccount))
+	}
 	o.cmd = exec.CommandContext(tb.Context(), binary, append([]string{
-		"--kubeconfig", kubeconfig(tb, serviceAccount), "--webhook-port", webhookPort,
+		"--webhook-port", webhookPort,
 		"--health-probe-bind-address", o.probes, "--metrics-bind-address", o.metrics, "--metrics-secure=false",
 	}, args...)...)
 	o.cmd.Env = append([]string{"POD_NAMESPACE=" + ownNamespace, "LASTCALL_GRACE_PERIOD=120", "GORACE=atexit_sleep_ms=0"}, env...)
@@ -160,6 +129,11 @@ func (o *operator) awaitLog(part string) {
 }
 
 func (o *operator) signal() { expect.NoError(o.tb, o.cmd.Process.Signal(syscall.SIGTERM)) }
+
+func (o *operator) kill() {
+	expect.NoError(o.tb, o.cmd.Process.Kill())
+	_ = o.wait()
+}
 
 // stop expects a clean exit, and that no permission was missing.
 func (o *operator) stop() {
@@ -192,6 +166,7 @@ type receiver struct {
 
 type post struct {
 	Text          string            // Slack
+	ID            string            // CloudEvents
 	Data          incident.Incident // CloudEvents
 	authorization string
 }
@@ -281,4 +256,36 @@ func (k kubelet) live(name string, end corev1.ContainerStateTerminated, owners .
 	k.create(name, owners...)
 	k.terminate(name, end)
 	k.delete(name, 0)
+}
+
+// events returns the Pod of each Event in the namespace, sorted.
+func (k kubelet) events() (pods []string) {
+	list, err := k.api.EventsV1().Events(k.namespace).List(k.tb.Context(), metav1.ListOptions{})
+	expect.NoError(k.tb, err)
+	for _, event := range list.Items {
+		pods = append(pods, event.Related.Name)
+	}
+	slices.Sort(pods)
+	return pods
+}
+
+func (k kubelet) awaitEvent(pod string) {
+	k.tb.Helper()
+	expect.Eventually(k.tb, "the Event of "+pod, func() bool { return slices.Contains(k.events(), pod) })
+}
+
+// replicaSet creates a ReplicaSet of a Deployment, and returns the reference for its Pods.
+func (k kubelet) replicaSet(deployment, hash string) metav1.OwnerReference {
+	labels := map[string]string{"app": deployment}
+	created, err := k.api.AppsV1().ReplicaSets(k.namespace).Create(k.tb.Context(), &appsv1.ReplicaSet{
+		ObjectMeta: metav1.ObjectMeta{Name: deployment + "-" + hash, OwnerReferences: []metav1.OwnerReference{
+			{APIVersion: "apps/v1", Kind: "Deployment", Name: deployment, UID: types.UID(deployment + "-uid"), Controller: new(true)},
+		}},
+		Spec: appsv1.ReplicaSetSpec{Selector: &metav1.LabelSelector{MatchLabels: labels}, Template: corev1.PodTemplateSpec{
+			ObjectMeta: metav1.ObjectMeta{Labels: labels},
+			Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "app"}}},
+		}},
+	}, metav1.CreateOptions{})
+	k.check(err)
+	return *metav1.NewControllerRef(created, appsv1.SchemeGroupVersion.WithKind("ReplicaSet"))
 }

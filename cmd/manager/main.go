@@ -10,6 +10,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"runtime/debug"
 
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // for kubeconfigs that use OIDC
@@ -19,6 +20,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/internal/watchdog/controller"
 	"github.com/lastcall-k8s/lastcall/internal/watchdog/destination"
+	"github.com/lastcall-k8s/lastcall/internal/watchdog/relay"
 	webhookv1 "github.com/lastcall-k8s/lastcall/internal/watchdog/webhook/v1"
 	"github.com/lastcall-k8s/lastcall/manager"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
@@ -37,6 +39,9 @@ func main() {
 		return
 	}
 	ctrl.SetLogger(zap.New(zap.UseFlagOptions(&opts.zap)))
+	if opts.audit {
+		os.Exit(runAudit(context.Background(), &opts, flag.CommandLine))
+	}
 
 	// lastcall: its signal handler, for which a repeated SIGTERM is harmless.
 	if err := run(manager.SetupSignalHandler(), &opts); err != nil {
@@ -49,6 +54,7 @@ func run(ctx context.Context, opts *options) error {
 	if err := opts.complete(flag.Args()); err != nil {
 		return err
 	}
+	debug.SetMemoryLimit(opts.memoryLimit)
 	cfg, err := ctrl.GetConfig()
 	if err != nil {
 		return err
@@ -71,12 +77,13 @@ func run(ctx context.Context, opts *options) error {
 	}
 
 	// lastcall: each destination is a flush.Queue that is added to the manager.
-	destinations, err := destination.New(mgr, &opts.destinations)
+	destinations, err := destination.New(mgr, &opts.destinations, opts.leaderNamespace)
 	if err != nil {
 		return err
 	}
-	watchdog := &controller.PodWatchdog{Report: destinations.Report, LeaderElection: opts.leaderElect}
-	err = errors.Join(watchdog.SetupWithManager(ctx, mgr), mgr.AddHealthzCheck("healthz", healthz.Ping))
+	reports := relay.New(destinations, opts.leaderElect, ctrl.Log.WithName("watchdog"))
+	watchdog := &controller.PodWatchdog{Found: reports.Add}
+	err = errors.Join(watchdog.SetupWithManager(ctx, mgr), reports.SetupWithManager(mgr), mgr.AddHealthzCheck("healthz", healthz.Ping))
 	if opts.webhooks {
 		err = errors.Join(err,
 			webhookv1.SetupWorkloadWebhooksWithManager(mgr, opts.namespaces),

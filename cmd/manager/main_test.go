@@ -17,7 +17,6 @@ import (
 	"testing"
 
 	admissionv1 "k8s.io/api/admission/v1"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -27,22 +26,12 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/internal/testutil/botapi"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/testenv"
 )
 
 func TestReportsReachEveryDestination(t *testing.T) {
 	k, unwatched := newKubelet(t), newKubelet(t)
-	labels := map[string]string{"app": "checkout"}
-	replicaSet, err := k.api.AppsV1().ReplicaSets(k.namespace).Create(t.Context(), &appsv1.ReplicaSet{
-		ObjectMeta: metav1.ObjectMeta{Name: "checkout-abc", OwnerReferences: []metav1.OwnerReference{
-			{APIVersion: "apps/v1", Kind: "Deployment", Name: "checkout", UID: "checkout-uid", Controller: new(true)},
-		}},
-		Spec: appsv1.ReplicaSetSpec{Selector: &metav1.LabelSelector{MatchLabels: labels}, Template: corev1.PodTemplateSpec{
-			ObjectMeta: metav1.ObjectMeta{Labels: labels},
-			Spec:       corev1.PodSpec{Containers: []corev1.Container{{Name: "app", Image: "app"}}},
-		}},
-	}, metav1.CreateOptions{})
-	expect.NoError(t, err)
-	owner := *metav1.NewControllerRef(replicaSet, appsv1.SchemeGroupVersion.WithKind("ReplicaSet"))
+	owner := k.replicaSet("checkout", "abc")
 
 	bot, slack, events := &botapi.Server{}, newReceiver(t), newReceiver(t)
 	botServer := httptest.NewServer(bot)
@@ -54,11 +43,18 @@ func TestReportsReachEveryDestination(t *testing.T) {
 	unwatched.live("elsewhere", sigkill)
 	k.live("clean", corev1.ContainerStateTerminated{Reason: "Completed", Message: `{"lastcall":1,"outcome":"finished"}`}, owner)
 	k.live("oom", corev1.ContainerStateTerminated{ExitCode: 137, Reason: "OOMKilled"}, owner)
-	k.live("killed", sigkill, owner)
 	k.live("overran", corev1.ContainerStateTerminated{ExitCode: 1, Reason: "Error",
 		Message: `{"lastcall":1,"outcome":"overran","participants":[{"name":"<!channel>\n@everyone %d","outcome":"overran"}]}`}, owner)
-	metric := fmt.Sprintf(`lastcall_watchdog_reports_total{namespace=%q,reason="ShutdownOverran"} 1`, k.namespace)
-	expect.Eventually(t, metric, func() bool { return strings.Contains(get("http://"+o.metrics+"/metrics"), metric) })
+	k.live("killed", sigkill, owner)
+	for _, metric := range []string{
+		`lastcall_watchdog_reports_total{namespace=%q,reason="ShutdownOverran"} 1`,
+		`lastcall_watchdog_reports_total{namespace=%q,reason="GracePeriodExceeded"} 1`,
+		`lastcall_watchdog_grace_used_ratio_count{ending="killed",muted="false",namespace=%q,workload="checkout",workload_kind="Deployment"} 1`,
+		`lastcall_watchdog_grace_used_ratio_bucket{ending="clean",muted="false",namespace=%q,workload="checkout",workload_kind="Deployment",le="0.8"} 0`,
+	} {
+		metric = fmt.Sprintf(metric, k.namespace)
+		expect.Eventually(t, metric, func() bool { return strings.Contains(get("http://"+o.metrics+"/metrics"), metric) })
+	}
 	o.stop()
 
 	want := []string{
@@ -75,7 +71,7 @@ func TestReportsReachEveryDestination(t *testing.T) {
 		if strings.Contains(p.Text, "<") {
 			t.Errorf("Slack got markup: %s", p.Text)
 		}
-		text := strings.NewReplacer("&lt;", "<", "&gt;", ">").Replace(p.Text)
+		text := strings.NewReplacer("&lt;", "<", "&gt;", ">", "@\u200b", "@").Replace(p.Text)
 		got["Slack"] = append(got["Slack"], strings.FieldsFunc(text, func(r rune) bool { return r == '\n' })...)
 	}
 	for _, p := range events.received() {
@@ -88,7 +84,11 @@ func TestReportsReachEveryDestination(t *testing.T) {
 	for _, event := range list.Items {
 		got["Events"] = append(got["Events"], event.Note)
 	}
-	for _, destination := range []string{"Telegram", "Slack", "HTTP", "Events"} {
+	// A chat hears of the first stop, and gets the count of the others at the shutdown.
+	inChat := []string{
+		"Deployment " + k.namespace + "/checkout: 1 more container(s) did not stop cleanly since the last message (1 GracePeriodExceeded).", want[1],
+	}
+	for destination, want := range map[string][]string{"Telegram": inChat, "Slack": inChat, "HTTP": want, "Events": want} {
 		if slices.Sort(got[destination]); !slices.Equal(got[destination], want) {
 			t.Errorf("%s got %q, want %q", destination, got[destination], want)
 		}
@@ -103,6 +103,7 @@ func TestTwoReplicasReportOnceAndShareACertificate(t *testing.T) {
 	k, events := newKubelet(t), newReceiver(t)
 	const configuration = "lastcall-validating-webhook-configuration"
 	env := []string{"HTTP_SINK_URL=" + events.url, "WEBHOOK_CERT_SECRET=lastcall-webhook-server-cert", "WEBHOOK_CONFIGURATION=" + configuration}
+	k.expireLease()
 	leader := start(t, env, "--leader-elect", "--namespaces", k.namespace, "--drain-delay=50s")
 	leader.awaitLog(watching)
 	standby := start(t, env, "--leader-elect", "--namespaces", k.namespace)
@@ -188,33 +189,11 @@ func TestKubebuildersCertificateAndMetricsFlags(t *testing.T) {
 	o.stop()
 }
 
-func TestUndeliveredReportsPassToTheNextProcess(t *testing.T) {
-	for name, store := range map[string]string{"Secrets": "--store-namespace=" + ownNamespace, "folder": "--store-dir=" + t.TempDir()} {
-		t.Run(name, func(t *testing.T) {
-			k, events := newKubelet(t), newReceiver(t)
-			env := []string{"HTTP_SINK_URL=" + events.url}
-			events.down.Store(true)
-			first := start(t, env, store, "--namespaces", k.namespace)
-			k.live("killed", sigkill)
-			first.awaitLog(reported)
-			first.stop()
-
-			events.down.Store(false)
-			second := start(t, env, store, "--namespaces", k.namespace)
-			expect.Eventually(t, "the parked report", func() bool { return len(events.pods()) > 0 })
-			second.stop()
-			if got := events.pods(); !slices.Equal(got, []string{"killed"}) {
-				t.Errorf("reported %q", got)
-			}
-		})
-	}
-}
-
 func TestARoleBindingIsEnoughForOneNamespace(t *testing.T) {
 	k := newKubelet(t)
-	kubectl(t, "--kubeconfig", kubeconfig(t, "admin", "system:masters"), "--namespace", k.namespace,
+	testenv.Kubectl(t, "--kubeconfig", testenv.Kubeconfig(t, "admin", "system:masters"), "--namespace", k.namespace,
 		"create", "rolebinding", "watchdog", "--clusterrole=lastcall-manager-role", "--user=tenant")
-	o := start(t, nil, "--kubeconfig", kubeconfig(t, "tenant"), "--namespaces", k.namespace)
+	o := start(t, nil, "--kubeconfig", testenv.Kubeconfig(t, "tenant"), "--namespaces", k.namespace)
 	k.live("killed", sigkill)
 	o.awaitLog(reported)
 	o.stop()
@@ -230,6 +209,7 @@ func TestCommandLine(t *testing.T) {
 		{args: "--leader-elect false", says: "are not flags", exit: 1},
 		{args: "--namespaces a,b/c", says: "--namespaces", exit: 1},
 		{args: "--webhook-cert-secret cert", says: "--webhook-configuration", exit: 1},
+		{env: "MEMORY_LIMIT=plenty", says: "MEMORY_LIMIT", exit: 1},
 		{env: "ENABLE_WEBHOOKS=maybe", says: "ENABLE_WEBHOOKS", exit: 1},
 	} {
 		cmd := exec.CommandContext(t.Context(), os.Args[0], strings.Fields(tc.args)...)
@@ -269,6 +249,17 @@ func TestPaddedFlagsWorkLikeCleanOnes(t *testing.T) {
 	}
 	if clean, padded := parse(""), parse(" \n"); !reflect.DeepEqual(clean, padded) {
 		t.Errorf("got %+v, want %+v", padded, clean)
+	}
+}
+
+func TestGoLeavesATenthOfTheMemoryLimit(t *testing.T) {
+	for _, tc := range []struct {
+		container, goLimit string
+		want               int64
+	}{{"1000000000", "", 900e6}, {" 100M\n", "", 90e6}, {"100M", "50MiB", -1}, {"", "", -1}} {
+		t.Setenv("MEMORY_LIMIT", tc.container)
+		t.Setenv("GOMEMLIMIT", tc.goLimit)
+		expect.Equal(t, fmt.Sprint(tc), expect.Must(goMemoryLimit()), tc.want)
 	}
 }
 

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/testenv"
 )
 
 // manifests holds the documents that kustomize has built.
@@ -31,7 +32,7 @@ func render(t *testing.T, kustomization string, files ...[2]string) manifests {
 	for _, file := range files {
 		write(t, dir, file[0], file[1])
 	}
-	return strings.Split(string(kubectl(t, "kustomize", dir)), "\n---\n")
+	return strings.Split(string(testenv.Kubectl(t, "kustomize", dir)), "\n---\n")
 }
 
 func find[T any](t *testing.T, m manifests, kind string) (found []T) {
@@ -142,6 +143,31 @@ func TestCertManagerReplacesTheOperatorsOwnCertificate(t *testing.T) {
 		if strings.Contains(all, part) != want {
 			t.Errorf("contains %q: want %v", part, want)
 		}
+	}
+}
+
+func TestTheServiceMonitorFindsTheMetricsService(t *testing.T) {
+	m := render(t, "resources: [config/overlays/prometheus]")
+	monitor := find[struct {
+		Metadata metav1.ObjectMeta
+		Spec     struct {
+			Selector  metav1.LabelSelector
+			Endpoints []struct {
+				Port        string
+				HonorLabels bool
+			}
+		}
+	}](t, m, "ServiceMonitor")[0]
+	endpoint := monitor.Spec.Endpoints[0]
+	var scraped []string
+	for _, service := range find[corev1.Service](t, m, "Service") {
+		if service.Namespace == monitor.Metadata.Namespace && service.Spec.Ports[0].Name == endpoint.Port &&
+			labels.SelectorFromSet(monitor.Spec.Selector.MatchLabels).Matches(labels.Set(service.Labels)) {
+			scraped = append(scraped, service.Name)
+		}
+	}
+	if !slices.Equal(scraped, []string{"lastcall-controller-manager-metrics-service"}) || !endpoint.HonorLabels {
+		t.Errorf("%+v scrapes %q", monitor.Spec, scraped)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"runtime/debug"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -27,6 +28,8 @@ import (
 // options holds the flags and variables that docs/watchdog.md lists.
 type options struct {
 	version, leaderElect, http2 bool
+	audit                       bool
+	output                      string
 	probeAddr, leaderNamespace  string
 	certSecret, configuration   string
 	namespaces                  []string
@@ -37,12 +40,16 @@ type options struct {
 	zap                         zap.Options
 
 	// Set by complete.
-	webhooks   bool
-	certKeeper *webhookcert.Keeper // nil unless the operator issues its own certificate
+	memoryLimit int64
+	webhooks    bool
+	certKeeper  *webhookcert.Keeper // nil unless the operator issues its own certificate
 }
 
 func (o *options) bindFlags(fs *flag.FlagSet) {
 	fs.BoolVar(&o.version, "version", false, "Print the version and exit.")
+	fs.BoolVar(&o.audit, "audit", false, "List the workloads that the webhook would warn about, and exit. "+
+		"It reads the files and folders that follow, standard input for \"-\", or else the cluster.")
+	fs.StringVar(&o.output, "output", "table", "The `format` of --audit: table or json.")
 	fs.Func("namespaces", "Report and warn only in these `namespaces`, separated by commas. Default: $WATCH_NAMESPACES, else all.",
 		func(list string) error { o.namespaces = append(o.namespaces, splitList(list)...); return nil })
 	fs.BoolVar(&o.leaderElect, "leader-elect", false, "Elect a leader, so that only one replica reports.")
@@ -74,7 +81,7 @@ func (o *options) bindFlags(fs *flag.FlagSet) {
 func (o *options) complete(args []string) error {
 	if len(args) > 0 {
 		// The flag package has ignored everything from here on.
-		return fmt.Errorf("%d argument(s) are not flags: write a switch as --leader-elect=false, and a list as --namespaces=a,b", len(args))
+		return fmt.Errorf("%d argument(s) are not flags: write a switch as --leader-elect=false, a list as --namespaces=a,b, and --audit before any file", len(args))
 	}
 	for _, text := range []*string{
 		&o.probeAddr, &o.leaderNamespace, &o.certSecret, &o.configuration, &o.metrics.BindAddress,
@@ -82,13 +89,10 @@ func (o *options) complete(args []string) error {
 	} {
 		*text = strings.TrimSpace(*text)
 	}
-	if o.namespaces == nil {
-		o.namespaces = splitList(setting.Env("WATCH_NAMESPACES"))
-	}
-	for _, name := range o.namespaces {
-		if len(validation.IsDNS1123Label(name)) > 0 {
-			return fmt.Errorf("--namespaces or WATCH_NAMESPACES: %q is not a namespace's name", name)
-		}
+	var err error
+	o.memoryLimit, err = goMemoryLimit()
+	if err = errors.Join(err, o.completeNamespaces()); err != nil {
+		return err
 	}
 
 	enabled, err := strconv.ParseBool(strings.ToLower(cmp.Or(setting.Env("ENABLE_WEBHOOKS"), "true")))
@@ -104,6 +108,20 @@ func (o *options) complete(args []string) error {
 		}
 		o.certKeeper = &webhookcert.Keeper{Secret: secret, Configuration: o.configuration}
 	}
+	return nil
+}
+
+func (o *options) completeNamespaces() error {
+	if o.namespaces == nil {
+		o.namespaces = splitList(setting.Env("WATCH_NAMESPACES"))
+	}
+	for _, name := range o.namespaces {
+		if len(validation.IsDNS1123Label(name)) > 0 {
+			return fmt.Errorf("--namespaces or WATCH_NAMESPACES: %q is not a namespace's name", name)
+		}
+	}
+	slices.Sort(o.namespaces)
+	o.namespaces = slices.Compact(o.namespaces)
 	return nil
 }
 

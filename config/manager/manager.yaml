@@ -59,7 +59,8 @@ spec:
         - --health-probe-bind-address=:8081
         - --metrics-bind-address=:8443
         env:
-        - name: GOMEMLIMIT
+        # The watchdog tells Go to stay below 90% of this.
+        - name: MEMORY_LIMIT
           valueFrom:
             resourceFieldRef:
               resource: limits.memory

@@ -31,4 +31,3 @@ rules:
   - events
   verbs:
   - create
-  - patch

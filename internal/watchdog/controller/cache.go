@@ -73,36 +73,49 @@ func trim(obj any) {
 	case *corev1.Pod:
 		*obj = trimmedPod(obj)
 	case *metav1.PartialObjectMetadata:
-		kept := identity(&obj.ObjectMeta)
-		kept.OwnerReferences = obj.OwnerReferences
-		obj.ObjectMeta = kept
+		obj.ObjectMeta = nameAndController(obj)
 	}
 }
 
-func identity(m *metav1.ObjectMeta) metav1.ObjectMeta {
-	return metav1.ObjectMeta{Namespace: m.Namespace, Name: m.Name, UID: m.UID, ResourceVersion: m.ResourceVersion}
+func nameAndController(obj metav1.Object) metav1.ObjectMeta {
+	kept := metav1.ObjectMeta{Namespace: obj.GetNamespace(), Name: obj.GetName(), UID: obj.GetUID(), ResourceVersion: obj.GetResourceVersion()}
+	if owner := metav1.GetControllerOfNoCopy(obj); owner != nil {
+		kept.OwnerReferences = []metav1.OwnerReference{*owner}
+	}
+	return kept
 }
 
-// trimmedPod keeps what a report needs only for a Pod with a suspect container:
-// the event that shows one brings the whole Pod again.
+// trimmedPod keeps more than a name and an owner only for a Pod that is being
+// deleted or has a suspect container. The event that shows either brings the
+// whole Pod again.
 func trimmedPod(pod *corev1.Pod) corev1.Pod {
-	kept := corev1.Pod{ObjectMeta: identity(&pod.ObjectMeta)}
+	kept := corev1.Pod{ObjectMeta: nameAndController(pod)}
 	kept.DeletionTimestamp, kept.DeletionGracePeriodSeconds = pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds
-	kept.Status.InitContainerStatuses = suspects(pod.Status.InitContainerStatuses)
-	kept.Status.ContainerStatuses = suspects(pod.Status.ContainerStatuses)
+	deleted := pod.DeletionTimestamp != nil
+	kept.Status.InitContainerStatuses = trimmedStatuses(pod.Status.InitContainerStatuses, deleted)
+	kept.Status.ContainerStatuses = trimmedStatuses(pod.Status.ContainerStatuses, deleted)
 	if kept.Status.InitContainerStatuses != nil || kept.Status.ContainerStatuses != nil {
-		const hash = appsv1.DefaultDeploymentUniqueLabelKey
-		kept.Labels = map[string]string{hash: pod.Labels[hash]}
-		kept.OwnerReferences = pod.OwnerReferences
+		kept.Labels = only(pod.Labels, appsv1.DefaultDeploymentUniqueLabelKey)
+		kept.Annotations = only(pod.Annotations, incident.MuteAnnotation)
 		kept.Spec.TerminationGracePeriodSeconds = pod.Spec.TerminationGracePeriodSeconds
 	}
 	return kept
 }
 
-func suspects(statuses []corev1.ContainerStatus) (kept []corev1.ContainerStatus) {
+func only(all map[string]string, key string) map[string]string {
+	if value, ok := all[key]; ok {
+		return map[string]string{key: value}
+	}
+	return nil
+}
+
+func trimmedStatuses(statuses []corev1.ContainerStatus, deleted bool) (kept []corev1.ContainerStatus) {
 	for _, status := range statuses {
 		now, before := suspect(status.State), suspect(status.LastTerminationState)
-		if now.Terminated != nil || before.Terminated != nil {
+		if deleted {
+			now = corev1.ContainerState{Running: status.State.Running, Terminated: status.State.Terminated}
+		}
+		if now != (corev1.ContainerState{}) || before.Terminated != nil {
 			kept = append(kept, corev1.ContainerStatus{Name: status.Name, State: now, LastTerminationState: before})
 		}
 	}

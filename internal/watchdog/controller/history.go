@@ -22,37 +22,47 @@ type podHistory struct {
 	// forced says that the deletion had no grace period from the start.
 	forced bool
 	// seen holds, by container name, the last few runs that have ended.
-	seen map[string][]run
-}
-
-// run identifies one run of a container: by its ID, else by its end.
-type run struct {
-	id       string
-	finished int64
+	seen map[string][]string
 }
 
 // runsKept bounds the entry of a container that restarts for ever. A status
 // shows two runs at most.
 const runsKept = 4
 
-// newStops returns the suspect stops that no earlier event of this Pod showed.
-func (h history) newStops(pod *corev1.Pod) []incident.Stop {
+// newStop is a stop that no earlier event of its Pod showed.
+type newStop struct {
+	incident.Stop
+	// duringDeletion says that the container was still running when its Pod was
+	// deleted, so that the share of the grace period that it used has a meaning.
+	duringDeletion bool
+}
+
+// newStops notes an event of a Pod, and returns the stops that are new in it.
+func (h history) newStops(pod *corev1.Pod) []newStop {
 	past := h[pod.UID]
+	// The event that first shows a deletion holds the status from before it, unless
+	// the watch has missed events. A later one has only what has happened since.
+	earliest := -incident.ClockSlack
+	if past.deadline.IsZero() {
+		earliest = time.Second
+	}
 	past.noteDeletion(pod)
 	grace := past.grace
 	if grace == 0 && !past.forced {
 		grace = podspec.GracePeriod(&pod.Spec)
 	}
-	var stops []incident.Stop
+	var stops []newStop
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		for _, state := range []*corev1.ContainerStateTerminated{status.LastTerminationState.Terminated, status.State.Terminated} {
-			if state != nil && past.firstSight(status.Name, state) {
-				stops = append(stops, incident.Stop{Pod: pod, Container: status.Name, State: state, Grace: grace, Deadline: past.deadline})
+			stop := incident.Stop{Pod: pod, Container: status.Name, State: state, Grace: grace, Deadline: past.deadline}
+			if state != nil && !stop.MadeUp() && past.firstSight(status.Name, incident.Run(state)) {
+				stops = append(stops, newStop{stop, stop.KilledInDeletion() || past.grace > 0 && stop.Took() >= earliest})
 			}
 		}
 	}
-	// The final delete has none either, but it follows the containers' end.
-	past.forced = past.forced || !past.deadline.IsZero() && past.grace == 0 && len(stops) == 0
+	// The final delete has no grace period either, but it follows the containers' end.
+	anyKilled := slices.ContainsFunc(stops, newStop.KilledInDeletion)
+	past.forced = past.forced || !past.deadline.IsZero() && past.grace == 0 && !anyKilled
 	if past.seen != nil || !past.deadline.IsZero() {
 		h[pod.UID] = past
 	}
@@ -71,18 +81,14 @@ func (p *podHistory) noteDeletion(pod *corev1.Pod) {
 	}
 }
 
-func (p *podHistory) firstSight(container string, state *corev1.ContainerStateTerminated) bool {
-	this := run{id: state.ContainerID}
-	if this.id == "" {
-		this.finished = state.FinishedAt.Unix()
-	}
-	if slices.Contains(p.seen[container], this) {
+func (p *podHistory) firstSight(container, run string) bool {
+	if slices.Contains(p.seen[container], run) {
 		return false
 	}
 	if p.seen == nil {
-		p.seen = map[string][]run{}
+		p.seen = map[string][]string{}
 	}
 	runs := p.seen[container]
-	p.seen[container] = append(runs[max(0, len(runs)+1-runsKept):], this)
+	p.seen[container] = append(runs[max(0, len(runs)+1-runsKept):], run)
 	return true
 }

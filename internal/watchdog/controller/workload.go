@@ -27,24 +27,43 @@ func metadataOf(kind schema.GroupVersionKind) *metav1.PartialObjectMetadata {
 	return obj
 }
 
-// workloadOf finds the workload above a Pod. owners is a synced cache, so it
-// never waits.
-func workloadOf(owners client.Reader, pod *corev1.Pod) incident.Workload {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	if owner == nil || owner.APIVersion == "v1" && owner.Kind == "Node" { // a Node owns its static Pods
-		return incident.Workload{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}
+// owner is the controller of some Pods, or a Pod that has none.
+type owner struct {
+	namespace string
+	incident.Workload
+}
+
+func ownerOf(pod *corev1.Pod) owner {
+	ref := metav1.GetControllerOfNoCopy(pod)
+	if ref == nil || ref.APIVersion == "v1" && ref.Kind == "Node" { // A Node owns its static Pods.
+		return owner{pod.Namespace, incident.Workload{APIVersion: "v1", Kind: "Pod", Name: pod.Name, UID: pod.UID}}
 	}
-	if kind := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind); slices.Contains(intermediaries, kind) {
-		between := metadataOf(kind)
-		err := owners.Get(context.Background(), client.ObjectKey{Namespace: pod.Namespace, Name: owner.Name}, between)
-		if err == nil && between.UID == owner.UID {
-			if above := metav1.GetControllerOfNoCopy(between); above != nil {
-				owner = above
-			}
-		} else if name, ok := strings.CutSuffix(owner.Name, "-"+pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey]); ok && kind == replicaSet {
-			// Deleting a Deployment removes its ReplicaSets before their Pods stop.
-			return incident.Workload{APIVersion: owner.APIVersion, Kind: "Deployment", Name: name}
+	return owner{pod.Namespace, referredTo(ref)}
+}
+
+func referredTo(ref *metav1.OwnerReference) incident.Workload {
+	return incident.Workload{APIVersion: ref.APIVersion, Kind: ref.Kind, Name: ref.Name, UID: ref.UID}
+}
+
+// workload returns the Deployment or CronJob above the owner, or else the owner
+// itself. templateHash is the label of that name on one of its Pods, if known.
+func (o owner) workload(ctx context.Context, cache client.Reader, templateHash string) incident.Workload {
+	kind := schema.FromAPIVersionAndKind(o.APIVersion, o.Kind)
+	if !slices.Contains(intermediaries, kind) {
+		return o.Workload
+	}
+	between := metadataOf(kind)
+	if err := cache.Get(ctx, client.ObjectKey{Namespace: o.namespace, Name: o.Name}, between); err == nil && between.UID == o.UID {
+		if above := metav1.GetControllerOfNoCopy(between); above != nil {
+			return referredTo(above)
 		}
+	} else if name, ok := strings.CutSuffix(o.Name, "-"+templateHash); ok && kind == replicaSet {
+		// Deleting a Deployment removes its ReplicaSets before their Pods stop.
+		return incident.Workload{APIVersion: o.APIVersion, Kind: "Deployment", Name: name}
 	}
-	return incident.Workload{APIVersion: owner.APIVersion, Kind: owner.Kind, Name: owner.Name, UID: owner.UID}
+	return o.Workload
+}
+
+func workloadOf(ctx context.Context, cache client.Reader, pod *corev1.Pod) incident.Workload {
+	return ownerOf(pod).workload(ctx, cache, pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
 }

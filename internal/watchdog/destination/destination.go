@@ -3,23 +3,23 @@
 package destination
 
 import (
+	"context"
 	"errors"
 	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/flush/kubeevents"
 	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
+	"github.com/lastcall-k8s/lastcall/internal/watchdog/relay"
 )
 
-// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;patch
+// syncAfter is how long a message waits for its destination before it is saved.
+const syncAfter = time.Second
 
 var reportsTotal = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
 	Name: "lastcall_watchdog_reports_total",
@@ -27,16 +27,18 @@ var reportsTotal = promauto.With(metrics.Registry).NewCounterVec(prometheus.Coun
 }, []string{"namespace", "reason"})
 
 // Set is all the destinations. Each has its own queue, so that one that is down
-// does not slow the others.
+// does not stop the others. An incident's Event is its receipt.
 type Set struct {
 	log    logr.Logger
-	events events.EventRecorder
-	queues []func(incident.Incident)
+	events *events
+	chats  *folder
+	http   *flush.Queue[incident.Incident] // nil if not configured
 }
 
 // New builds the configured destinations and adds their queues to the manager,
-// which delivers or parks what they hold at shutdown.
-func New(mgr ctrl.Manager, opts *Options) (*Set, error) {
+// which delivers or parks what they hold at shutdown. installation is the same
+// for replicas that share a lease, and differs for other watchdogs.
+func New(mgr ctrl.Manager, opts *Options, installation string) (*Set, error) {
 	store, storeErr := opts.store(mgr.GetConfig())
 	telegram, telegramErr := opts.telegram()
 	slack, slackErr := opts.slack()
@@ -45,57 +47,79 @@ func New(mgr ctrl.Manager, opts *Options) (*Set, error) {
 		return nil, err
 	}
 
-	queueOpts := flush.QueueOptions{Store: store}
+	s := &Set{log: mgr.GetLogger().WithName("watchdog")}
+	all := &queues{mgr: mgr, log: s.log, opts: flush.QueueOptions{Store: store}}
 	if store != nil {
-		queueOpts.SyncAfter = time.Second
+		all.opts.SyncAfter = syncAfter
 	}
-	recorder, err := kubeevents.NewRecorder(mgr.GetConfig(), mgr.GetScheme(), "lastcall-watchdog", queueOpts)
-	if err != nil {
+	chats := []*flush.Queue[string]{addQueue(all, "telegram", telegram), addQueue(all, "slack", slack)}
+	s.chats = newFolder(func(text string) {
+		for _, chat := range chats {
+			send(chat, text)
+		}
+	})
+	s.http = addQueue(all, "http", http)
+
+	var err error
+	if s.events, err = newEvents(mgr.GetConfig(), installation, all.opts, all.sync); err != nil {
 		return nil, err
 	}
-	s := &Set{log: mgr.GetLogger().WithName("watchdog"), events: recorder}
-	text := func(i incident.Incident) string { return i.Text }
-	whole := func(i incident.Incident) incident.Incident { return i }
-	return s, errors.Join(
-		mgr.Add(recorder),
-		addQueue(s, mgr, "telegram", telegram, queueOpts, text),
-		addQueue(s, mgr, "slack", slack, queueOpts, text),
-		addQueue(s, mgr, "http", http, queueOpts, whole),
-	)
+	// lastcall: this hook runs when no more reports can come, and before the queues close.
+	counts := flush.NewRunnable("chat counts", flush.AfterDrain(s.chats))
+	return s, errors.Join(all.err, mgr.Add(s.events.queue), mgr.Add(counts))
 }
 
-func addQueue[T any](s *Set, mgr ctrl.Manager, name string, sink flush.Sink[T], opts flush.QueueOptions, message func(incident.Incident) T) error {
-	if sink == nil {
+// queues holds the queues of the destinations outside the cluster.
+type queues struct {
+	mgr   ctrl.Manager
+	log   logr.Logger
+	opts  flush.QueueOptions
+	syncs []func(context.Context) error
+	err   error
+}
+
+// addQueue returns nil for a nil sink, and after an error, which it keeps in all.
+func addQueue[T any](all *queues, name string, sink flush.Sink[T]) *flush.Queue[T] {
+	if sink == nil || all.err != nil {
 		return nil
 	}
-	queue, err := flush.NewQueue(name, sink, opts)
-	if err != nil {
-		return err
+	queue, err := flush.NewQueue(name, sink, all.opts)
+	if all.err = err; err != nil {
+		return nil
 	}
-	s.log.Info("Sending reports", "destination", name)
-	// A queue counts and logs what it refuses.
-	s.queues = append(s.queues, func(i incident.Incident) { _ = queue.Send(message(i)) })
-	return mgr.Add(queue)
+	all.log.Info("Sending reports", "destination", name)
+	all.syncs, all.err = append(all.syncs, queue.Sync), all.mgr.Add(queue)
+	return queue
+}
+
+// sync waits until what has been sent is delivered or saved, or ctx ends.
+func (all *queues) sync(ctx context.Context) {
+	for _, sync := range all.syncs {
+		_ = sync(ctx) // A queue logs its own trouble.
+	}
+}
+
+func send[T any](queue *flush.Queue[T], message T) {
+	if queue != nil {
+		_ = queue.Send(message) // A queue counts and logs what it refuses.
+	}
 }
 
 // Report sends an incident everywhere. It does not block.
 func (s *Set) Report(i incident.Incident) {
 	s.log.Info("Container did not stop cleanly", "reason", i.Reason, "namespace", i.Namespace,
 		"workload", i.Workload.Kind+"/"+i.Workload.Name, "pod", i.Pod, "container", i.Container,
-		"gracePeriod", (time.Duration(i.GracePeriodSeconds) * time.Second).String(), "text", i.Text)
+		"gracePeriod", (time.Duration(i.GracePeriodSeconds) * time.Second).String(), "id", i.ID, "text", i.Text)
 	reportsTotal.WithLabelValues(i.Namespace, string(i.Reason)).Inc()
-
-	workload := &corev1.ObjectReference{
-		APIVersion: i.Workload.APIVersion, Kind: i.Workload.Kind, Namespace: i.Namespace, Name: i.Workload.Name, UID: i.Workload.UID,
-	}
-	// Naming the container keeps its Event out of a series with its neighbours'.
-	container := &corev1.ObjectReference{
-		APIVersion: "v1", Kind: "Pod", Namespace: i.Namespace, Name: i.Pod, UID: i.PodUID,
-		FieldPath: "spec.containers{" + i.Container + "}",
-	}
-	s.events.Eventf(workload, container, corev1.EventTypeWarning, string(i.Reason), "Stopping", "%s", i.Text)
-
-	for _, send := range s.queues {
-		send(i)
-	}
+	s.chats.add(i)
+	send(s.http, i)
+	s.events.record(i) // This comes last, because the Event waits for the messages above.
 }
+
+// Receipt looks for an incident's Event.
+func (s *Set) Receipt(ctx context.Context, i incident.Incident) relay.Receipt {
+	return s.events.find(ctx, i)
+}
+
+// FlushReceipts writes the Events of all reports so far. It is for the shutdown.
+func (s *Set) FlushReceipts(ctx context.Context) { s.events.flush(ctx) }

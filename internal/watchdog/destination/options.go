@@ -2,13 +2,11 @@ package destination
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"net/http"
-	"os"
-	"strings"
 
 	"k8s.io/client-go/rest"
 
@@ -45,101 +43,64 @@ func (o *Options) BindFlags(fs *flag.FlagSet) {
 	fs.StringVar(&o.storeDir, "store-dir", "", "Park undelivered reports in this folder, for the next process.")
 }
 
-// secret is a setting that must not appear on a command line or in an error.
-type secret struct{ flag, variable, file string }
-
-const maxSecret = 16 << 10
-
-func (s *secret) bind(fs *flag.FlagSet, name, variable, what string) {
-	s.flag, s.variable = name, variable
-	fs.StringVar(&s.file, name, "", fmt.Sprintf("A `file` that holds %s. Default: the value of $%s.", what, variable))
-}
-
-func (s *secret) name() string { return "--" + s.flag + " or " + s.variable }
-
-// read returns "" for a secret that is not set.
-func (s *secret) read() (string, error) {
-	path := clean(s.file)
-	if path == "" {
-		return clean(os.Getenv(s.variable)), nil
-	}
-	text, err := readFile(path)
-	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
-		err = pathErr.Err // the "path" may be the secret itself, given by mistake
-	}
-	if err != nil {
-		return "", fmt.Errorf("--%s must name a file that holds the secret: %w", s.flag, err)
-	}
-	return text, nil
-}
-
-// clean removes what an editor or a shell adds around a setting.
-func clean(text string) string { return strings.TrimSpace(strings.TrimPrefix(text, "\ufeff")) }
-
-func readFile(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxSecret+1))
-	text := clean(string(data))
-	switch {
-	case err != nil:
-		return "", err
-	case len(data) > maxSecret:
-		return "", fmt.Errorf("the file is larger than %d bytes", maxSecret)
-	case text == "":
-		return "", errors.New("the file is empty")
-	}
-	return text, nil
-}
-
 // Each of the following returns nil for what is not configured.
 
 func (o *Options) telegram() (flush.Sink[string], error) {
-	token, err := o.telegramToken.read()
 	chat := clean(o.telegramChat)
-	if err != nil || token == "" && chat == "" {
+	if err := o.telegramToken.read(); err != nil || o.telegramToken.value == "" && chat == "" {
 		return nil, err
 	}
-	sink, err := telegram.New(telegram.Options{
-		Token: token, ChatID: chat, TopicID: o.telegramTopic,
-		BaseURL: cmp.Or(clean(o.telegramBaseURL), setting.Env("TELEGRAM_BASE_URL")),
-	})
-	if err != nil {
-		return nil, fmt.Errorf("the --telegram-* flags, or TELEGRAM_BOT_TOKEN, TELEGRAM_CHAT_ID and TELEGRAM_BASE_URL: %w", err)
-	}
-	return sink, nil
+	return renewing(func() (flush.Sink[string], error) {
+		sink, err := telegram.New(telegram.Options{
+			Token: o.telegramToken.value, ChatID: chat, TopicID: o.telegramTopic,
+			BaseURL: cmp.Or(clean(o.telegramBaseURL), setting.Env("TELEGRAM_BASE_URL")),
+		})
+		if err != nil {
+			return nil, fmt.Errorf("the --telegram-* flags, or TELEGRAM_BOT_TOKEN, TELEGRAM_CHAT_ID and TELEGRAM_BASE_URL: %w", err)
+		}
+		return sink, nil
+	}, &o.telegramToken)
 }
 
 func (o *Options) slack() (flush.Sink[string], error) {
-	url, err := o.slackURL.read()
-	if url == "" {
+	if err := o.slackURL.read(); o.slackURL.value == "" {
 		return nil, err
 	}
-	sink, err := slack.New(slack.Options{WebhookURL: url})
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", o.slackURL.name(), err)
-	}
-	return sink, nil
+	return renewing(func() (flush.Sink[string], error) {
+		sink, err := slack.New(slack.Options{WebhookURL: o.slackURL.value})
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", o.slackURL.name(), err)
+		}
+		return sink, nil
+	}, &o.slackURL)
 }
 
 func (o *Options) http() (flush.Sink[incident.Incident], error) {
-	url, urlErr := o.httpURL.read()
-	authorization, err := o.httpAuthorization.read()
-	if err = errors.Join(urlErr, err); err != nil || url == "" && authorization == "" {
+	url, authorization := &o.httpURL, &o.httpAuthorization
+	if err := errors.Join(url.read(), authorization.read()); err != nil || url.value == "" && authorization.value == "" {
 		return nil, err
 	}
-	opts := httpsink.Options{URL: url, Source: "lastcall-watchdog", Type: "io.github.lastcall-k8s.watchdog.report.v1"}
-	if authorization != "" {
-		opts.Header = http.Header{"Authorization": {authorization}}
+	return renewing(func() (flush.Sink[incident.Incident], error) {
+		opts := httpsink.Options{URL: url.value, Source: reporter, Type: "io.github.lastcall-k8s.watchdog.report.v1"}
+		if authorization.value != "" {
+			opts.Header = http.Header{"Authorization": {authorization.value}}
+		}
+		sink, err := httpsink.New[incident.Incident](opts)
+		if err != nil {
+			return nil, fmt.Errorf("%s, %s: %w", url.name(), authorization.name(), err)
+		}
+		return withIncidentIDs(sink), nil
+	}, url, authorization)
+}
+
+// withIncidentIDs makes each CloudEvent's id that of its incident, so that a
+// receiver can drop a repeat that comes from another replica.
+func withIncidentIDs(sink flush.Sink[incident.Incident]) flush.SinkFunc[incident.Incident] {
+	return func(ctx context.Context, batch []flush.Item[incident.Incident]) (int, error) {
+		first := batch[0] // The sink posts one message a call.
+		first.ID = cmp.Or(first.Value.ID, first.ID)
+		return sink.Deliver(ctx, []flush.Item[incident.Incident]{first})
 	}
-	sink, err := httpsink.New[incident.Incident](opts)
-	if err != nil {
-		return nil, fmt.Errorf("%s, %s: %w", o.httpURL.name(), o.httpAuthorization.name(), err)
-	}
-	return sink, nil
 }
 
 func (o *Options) store(cfg *rest.Config) (flush.Store, error) {

@@ -38,6 +38,7 @@ func TestOf(t *testing.T) {
 	const (
 		stopping  = `{"lastcall":1,"outcome":"shutting down"}` + "\n"
 		finished  = `{"lastcall":1,"outcome":"finished"}`
+		failed    = `{"lastcall":1,"outcome":"failed","participants":[{"name":"commit","outcome":"failed"}]}`
 		overran   = `{"lastcall":1,"outcome":"overran","participants":[{"name":"traces","outcome":"overran"},{"name":"web","outcome":"finished"}]}`
 		abandoned = `{"lastcall":1,"outcome":"abandoned","queues":[{"name":"alerts","abandoned":7},{"name":"fine"}],` +
 			`"participants":[{"name":"traces","outcome":"overran"}]}`
@@ -47,18 +48,22 @@ func TestOf(t *testing.T) {
 		reason Reason
 		says   string
 	}{
-		"killed at the deadline":    {stop(137, "Error", 0, ""), GracePeriodExceeded, "exit on SIGTERM, or raise terminationGracePeriodSeconds"},
-		"killed after the floor":    {stop(137, "Error", -3*time.Second, "bye"), GracePeriodExceeded, "exit on SIGTERM"},
-		"killed, on a slow clock":   {stop(137, "Error", 2*time.Second, ""), GracePeriodExceeded, "exit on SIGTERM"},
-		"killed early":              {stop(137, "Error", time.Minute, ""), KilledDuringShutdown, "node shutdown"},
-		"killed in mid-shutdown":    {stop(137, "Error", 0, stopping), GracePeriodExceeded, "lower LASTCALL_GRACE_PERIOD"},
-		"killed after its shutdown": {stop(137, "Error", 0, finished), GracePeriodExceeded, "as soon as Start returns"},
-		"killed after a loss":       {stop(137, "Error", 0, abandoned), GracePeriodExceeded, `7 message(s) in queue "alerts"`},
-		"killed by a probe":         {undeleted(stop(137, "Error", 0, stopping)), ShutdownUnfinished, "exit code 137"},
-		"OOM in mid-shutdown":       {stop(137, "OOMKilled", 0, stopping), ShutdownUnfinished, "memory limit"},
-		"overran":                   {stop(1, "Error", time.Second, overran), ShutdownOverran, `Overran: "traces".`},
-		"abandoned, with exit 0":    {stop(0, "Completed", 0, abandoned), MessagesAbandoned, `queue "alerts". Overran: "traces".`},
+		"killed at the deadline":     {stop(137, "Error", 0, ""), GracePeriodExceeded, "exit on SIGTERM, or raise terminationGracePeriodSeconds"},
+		"killed after the floor":     {stop(137, "Error", -3*time.Second, "bye"), GracePeriodExceeded, "exit on SIGTERM"},
+		"killed, on a slow clock":    {stop(137, "Error", 2*time.Second, ""), GracePeriodExceeded, "exit on SIGTERM"},
+		"killed early":               {stop(137, "Error", time.Minute, ""), KilledDuringShutdown, "node shutdown"},
+		"killed in mid-shutdown":     {stop(137, "Error", 0, stopping), GracePeriodExceeded, "lower LASTCALL_GRACE_PERIOD"},
+		"killed after its shutdown":  {stop(137, "Error", 0, finished), GracePeriodExceeded, "as soon as Start returns"},
+		"killed after a loss":        {stop(137, "Error", 0, abandoned), GracePeriodExceeded, `7 message(s) in queue "alerts"`},
+		"killed by a probe":          {undeleted(stop(137, "Error", 0, stopping)), ShutdownUnfinished, "exit code 137"},
+		"OOM in mid-shutdown":        {stop(137, "OOMKilled", 0, stopping), ShutdownUnfinished, "memory limit"},
+		"overran":                    {stop(1, "Error", time.Second, overran), ShutdownOverran, `Overran: "traces".`},
+		"abandoned, with exit 0":     {stop(0, "Completed", 0, abandoned), MessagesAbandoned, `queue "alerts". Overran: "traces".`},
+		"failed":                     {stop(1, "Error", 0, failed), ShutdownFailed, `Look in its log for the error. Failed: "commit".`},
+		"behind a runtime's message": {stop(1, "Error", 0, "{runtime}: said this: "+overran), ShutdownOverran, `Overran: "traces".`},
+		"cut by the kubelet":         {stop(1, "Error", 0, overran[:len(overran)-20]), ShutdownOverran, `Overran: "traces".`},
 
+		"restarted by the kubelet":   {stop: stop(137, "RestartingAllContainers", 0, stopping)},
 		"clean":                      {stop: stop(0, "Completed", 0, finished)},
 		"ended by SIGTERM":           {stop: stop(143, "Error", 0, "")},
 		"OOM":                        {stop: stop(137, "OOMKilled", 0, "")},
@@ -120,7 +125,7 @@ func TestForeignTextStaysOneBoundedLine(t *testing.T) {
 		if utf8.RuneCountInString(got.Workload.Name) > maxObjectName {
 			t.Fatalf("the workload is %q", got.Workload.Name)
 		}
-		if n := utf8.RuneCountInString(got.Text); n == 0 || n > 1500 || !utf8.ValidString(got.Text) ||
+		if n := utf8.RuneCountInString(got.Text); n == 0 || n > 1800 || !utf8.ValidString(got.Text) ||
 			strings.ContainsFunc(got.Text, func(r rune) bool { return !unicode.IsPrint(r) }) {
 			t.Fatalf("%d characters: %q", n, got.Text)
 		}
@@ -133,5 +138,70 @@ func TestLongListsAreCounted(t *testing.T) {
 	want := "Overran: " + strings.Repeat(`"`+strings.Repeat("é", 59)+`…", `, 3) + "and 2 more."
 	if !strings.HasSuffix(got.Text, want) {
 		t.Errorf("got %q, want it to end in %q", got.Text, want)
+	}
+}
+
+func TestACutReportIsReadAsFarAsItGoes(t *testing.T) {
+	const whole = `{"lastcall":1,"outcome":"abandoned","gracePeriod":"10s","queues":[{"name":"a \"],é","abandoned":123}],` +
+		`"participants":[{"name":"web","outcome":"overran","detail":"3 requests: {\"lastcall\":2"}],"omitted":12}`
+	for n := range len(whole) + 1 {
+		text := whole[:n]
+		report := parseReport("the runtime: " + text)
+		said := strings.Join(details(report), " ")
+		for part, read := range map[string]bool{
+			`"outcome":"abandoned"`: report.Outcome == manager.OutcomeAbandoned,
+			`"abandoned":123}`:      strings.Contains(said, " message(s)"),
+			`"outcome":"overran"`:   strings.Contains(said, `Overran: "web"`),
+		} {
+			if read != strings.Contains(text, part) {
+				t.Errorf("%s gave %+v", text, report)
+			}
+		}
+	}
+}
+
+func TestASidecarIsNotBlamedForTheMainContainer(t *testing.T) {
+	ended := func(code int32, early time.Duration) corev1.ContainerState {
+		return corev1.ContainerState{Terminated: stop(code, "", early, "").State}
+	}
+	for name, tc := range map[string]struct {
+		main corev1.ContainerState
+		says string // empty for no report
+	}{
+		"killed":            {main: ended(137, 0)},
+		"still running":     {main: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
+		"only just in time": {ended(0, time.Second), "because container main had used that time up. Make main exit sooner"},
+		"in good time":      {ended(0, time.Minute), "Make it exit on SIGTERM"},
+		"never started":     {says: "Make it exit on SIGTERM"},
+	} {
+		s := stop(137, "Error", -2*time.Second, "")
+		s.Pod.Status.InitContainerStatuses = []corev1.ContainerStatus{{Name: s.Container}}
+		s.Pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "quick", State: ended(0, time.Minute)}, {Name: "main", State: tc.main}}
+		if got, found := Of(s); found != (tc.says != "") || !strings.Contains(got.Text, tc.says) {
+			t.Errorf("%s: got %q, want %q", name, got.Text, tc.says)
+		}
+	}
+}
+
+func TestTheIDNamesOneRunOfOneContainer(t *testing.T) {
+	id := func(change func(*Stop)) string {
+		s := stop(137, "Error", 0, "")
+		change(&s)
+		got, _ := Of(s)
+		return got.ID
+	}
+	first := id(func(*Stop) {})
+	if other := id(func(s *Stop) { s.Workload.Name, s.Deadline = "other", deadline.Add(time.Minute) }); first == "" || other != first {
+		t.Errorf("a replica that saw other events has the ID %q, not %q", other, first)
+	}
+	for name, change := range map[string]func(*Stop){
+		"Pod":       func(s *Stop) { s.Pod.UID = "other" },
+		"container": func(s *Stop) { s.Container = "other" },
+		"run":       func(s *Stop) { s.State.ContainerID = "other" },
+		"end":       func(s *Stop) { s.State.FinishedAt.Time = deadline.Add(time.Second) },
+	} {
+		if id(change) == first {
+			t.Errorf("another %s has the same ID", name)
+		}
 	}
 }

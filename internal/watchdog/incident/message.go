@@ -2,68 +2,59 @@ package incident
 
 import (
 	"encoding/json"
-	"fmt"
+	"errors"
+	"io"
+	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/lastcall-k8s/lastcall/manager"
 )
 
-// Whoever can run a Pod writes its termination message and its owner
-// references, so these bound what is taken from them.
-const (
-	maxMessage    = 4096 // the kubelet's own limit
-	maxEntries    = 3
-	maxName       = 60
-	maxObjectName = 253
-)
+// maxMessage is the most that the kubelet reads of a termination log.
+const maxMessage = 4096
 
-// parseReport returns the zero Report for a message that is not one of ours.
+// parseReport reads a termination message. It returns the zero Report for one
+// that is not lastcall's.
 func parseReport(message string) manager.Report {
+	// The kubelet puts the runtime's own message in front, if there is one.
+	const separator = ": "
+	if at := strings.Index(message, separator+`{"lastcall":`); at >= 0 {
+		message = message[at+len(separator):]
+	}
 	var report manager.Report
-	if len(message) > maxMessage || json.Unmarshal([]byte(message), &report) != nil || report.Version != manager.ReportVersion {
+	if len(message) > maxMessage || json.Unmarshal(completed(message), &report) != nil || report.Version != manager.ReportVersion {
 		return manager.Report{}
 	}
 	return report
 }
 
-// details names what a report blames, in up to two sentences.
-func details(report manager.Report) []string {
-	var abandoned, overran []string
-	for _, q := range report.Queues {
-		if q.Abandoned > 0 {
-			abandoned = append(abandoned, fmt.Sprintf("%d message(s) in queue %q", q.Abandoned, plain(q.Name, maxName)))
+// completed closes JSON whose end has been cut off, after its last whole value.
+// The kubelet keeps only the beginning of a message when a Pod has many containers.
+func completed(text string) []byte {
+	text = strings.TrimRight(text, "0123456789") // The number may have had more digits.
+	decoder := json.NewDecoder(strings.NewReader(text))
+	var closers []byte
+	var last, beforeLast int64 // where the last two tokens end
+	for {
+		token, err := decoder.Token()
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			break
+		} else if err != nil {
+			return nil
+		}
+		beforeLast, last = last, decoder.InputOffset()
+		switch token {
+		case json.Delim('{'):
+			closers = append(closers, '}')
+		case json.Delim('['):
+			closers = append(closers, ']')
+		case json.Delim('}'), json.Delim(']'):
+			closers = closers[:len(closers)-1]
 		}
 	}
-	for _, p := range report.Participants {
-		if p.Outcome == manager.OutcomeOverran {
-			overran = append(overran, fmt.Sprintf("%q", plain(p.Name, maxName)))
-		}
+	slices.Reverse(closers)
+	if whole := append([]byte(text[:last]), closers...); json.Valid(whole) {
+		return whole
 	}
-	return append(sentence("Abandoned", abandoned), sentence("Overran", overran)...)
-}
-
-func sentence(label string, entries []string) []string {
-	if len(entries) == 0 {
-		return nil
-	}
-	if more := len(entries) - maxEntries; more > 0 {
-		entries = append(entries[:maxEntries], fmt.Sprintf("and %d more", more))
-	}
-	return []string{label + ": " + strings.Join(entries, ", ") + "."}
-}
-
-// plain cuts a name to limit characters, and replaces those that could break a
-// line or reorder it. Each chat sink disarms its own markup and mentions.
-func plain(name string, limit int) string {
-	runes := []rune(name)
-	if len(runes) > limit {
-		runes = append(runes[:limit-1], '…')
-	}
-	for i, r := range runes {
-		if !unicode.IsPrint(r) {
-			runes[i] = '?'
-		}
-	}
-	return string(runes)
+	return append([]byte(text[:beforeLast]), closers...) // The last token is a key with no value.
 }

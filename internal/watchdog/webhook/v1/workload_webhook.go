@@ -12,6 +12,8 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"github.com/lastcall-k8s/lastcall/internal/watchdog/warning"
 )
 
 // +kubebuilder:webhook:path=/validate-apps-v1-deployment,mutating=false,failurePolicy=ignore,sideEffects=None,groups=apps,resources=deployments,verbs=create;update,versions=v1,name=vdeployment-v1.lastcall-k8s.github.io,admissionReviewVersions=v1,timeoutSeconds=5
@@ -23,26 +25,26 @@ import (
 // everywhere if there are none.
 func SetupWorkloadWebhooksWithManager(mgr ctrl.Manager, namespaces []string) error {
 	return errors.Join(
-		setup(mgr, namespaces, &appsv1.Deployment{}, func(w *appsv1.Deployment) *corev1.PodSpec { return &w.Spec.Template.Spec }),
-		setup(mgr, namespaces, &appsv1.StatefulSet{}, func(w *appsv1.StatefulSet) *corev1.PodSpec { return &w.Spec.Template.Spec }),
-		setup(mgr, namespaces, &appsv1.DaemonSet{}, func(w *appsv1.DaemonSet) *corev1.PodSpec { return &w.Spec.Template.Spec }),
+		setup(mgr, namespaces, &appsv1.Deployment{}, func(w *appsv1.Deployment) *corev1.PodTemplateSpec { return &w.Spec.Template }),
+		setup(mgr, namespaces, &appsv1.StatefulSet{}, func(w *appsv1.StatefulSet) *corev1.PodTemplateSpec { return &w.Spec.Template }),
+		setup(mgr, namespaces, &appsv1.DaemonSet{}, func(w *appsv1.DaemonSet) *corev1.PodTemplateSpec { return &w.Spec.Template }),
 	)
 }
 
-func setup[T client.Object](mgr ctrl.Manager, namespaces []string, kind T, spec func(T) *corev1.PodSpec) error {
-	return ctrl.NewWebhookManagedBy(mgr, kind).WithValidator(validator[T]{namespaces, spec}).Complete()
+func setup[T client.Object](mgr ctrl.Manager, namespaces []string, kind T, template func(T) *corev1.PodTemplateSpec) error {
+	return ctrl.NewWebhookManagedBy(mgr, kind).WithValidator(validator[T]{namespaces, template}).Complete()
 }
 
 type validator[T client.Object] struct {
 	namespaces []string
-	spec       func(T) *corev1.PodSpec
+	template   func(T) *corev1.PodTemplateSpec
 }
 
 func (v validator[T]) ValidateCreate(_ context.Context, workload T) (admission.Warnings, error) {
 	if len(v.namespaces) > 0 && !slices.Contains(v.namespaces, workload.GetNamespace()) {
 		return nil, nil
 	}
-	return warnings(v.spec(workload)), nil
+	return warning.For(v.template(workload)), nil
 }
 
 func (v validator[T]) ValidateUpdate(ctx context.Context, _, workload T) (admission.Warnings, error) {

@@ -1,9 +1,11 @@
 package controller
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -12,12 +14,14 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	toolscache "k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 )
 
-var epoch = time.Date(2027, 1, 6, 8, 0, 0, 0, time.UTC)
+// epoch is where the fake clock starts.
+var epoch = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
 
 func at(second int64) metav1.Time {
 	return metav1.NewTime(epoch.Add(time.Duration(second) * time.Second))
@@ -40,6 +44,8 @@ func deleted(grace int64) func(*corev1.Pod) {
 	return func(p *corev1.Pod) { p.DeletionTimestamp, p.DeletionGracePeriodSeconds = new(at(grace)), &grace }
 }
 
+func longGrace(p *corev1.Pod) { p.DeletionGracePeriodSeconds = new(int64(600)) }
+
 func killedState(id string, second int64, message string) corev1.ContainerState {
 	return corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{
 		ExitCode: 137, Reason: "Error", ContainerID: id, FinishedAt: at(second), Message: message,
@@ -49,6 +55,13 @@ func killedState(id string, second int64, message string) corev1.ContainerState 
 func killed(second int64) func(*corev1.Pod) {
 	return func(p *corev1.Pod) {
 		p.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "app", State: killedState("run", second, "")}}
+	}
+}
+
+func ended(exitCode int32, second int64) func(*corev1.Pod) {
+	return func(p *corev1.Pod) {
+		killed(second)(p)
+		p.Status.ContainerStatuses[0].State.Terminated.ExitCode = exitCode
 	}
 }
 
@@ -69,18 +82,35 @@ func sidecarKilled(p *corev1.Pod) {
 	p.Status.InitContainerStatuses = []corev1.ContainerStatus{{Name: "proxy", State: killedState("sidecar", 32, "")}}
 }
 
-func newEvents() (*podEvents, *[]string) {
+func mute(p *corev1.Pod) { p.Annotations = map[string]string{incident.MuteAnnotation: "true"} }
+
+func newEvents(owners ...client.Object) (*podEvents, *[]string) {
 	var reports []string
-	return &podEvents{pods: history{}, report: func(i incident.Incident) {
-		reports = append(reports, fmt.Sprint(i.Container, " ", i.Reason, " ", i.GracePeriodSeconds))
-	}}, &reports
+	return newPodEvents(context.Background(), fake.NewClientBuilder().WithObjects(owners...).Build(), func(i incident.Incident, beforeStart bool) {
+		text := fmt.Sprint(i.Container, " ", i.Reason, " ", i.GracePeriodSeconds)
+		if beforeStart {
+			text += " before the start"
+		}
+		reports = append(reports, text)
+	}), &reports
+}
+
+type pods = []*corev1.Pod
+
+// play shows a Pod's life: the initial list, updates, and the delete.
+func (e *podEvents) play(events pods) {
+	last := len(events) - 1
+	e.OnAdd(events[0], true)
+	for i := 1; i < last; i++ {
+		e.OnUpdate(events[i-1], events[i])
+	}
+	e.OnDelete(events[last])
 }
 
 func TestEachStopIsReportedOnce(t *testing.T) {
 	const exceeded, unfinished = "app GracePeriodExceeded 30", "app ShutdownUnfinished 30"
-	type pods = []*corev1.Pod
 	for name, tc := range map[string]struct {
-		events pods // the initial list, updates, and the delete
+		events pods
 		want   []string
 	}{
 		"as a kubelet does it": {
@@ -101,27 +131,32 @@ func TestEachStopIsReportedOnce(t *testing.T) {
 		},
 		"with a sidecar": {
 			pods{cached(), cached(deleted(30), killed(30)), cached(deleted(30), killed(30), sidecarKilled)},
-			[]string{exceeded, "proxy GracePeriodExceeded 30"},
+			[]string{exceeded},
 		},
+		"only the sidecar": {
+			pods{cached(), cached(deleted(30)), cached(deleted(30), ended(0, 1), sidecarKilled)}, []string{"proxy GracePeriodExceeded 30"},
+		},
+		"muted": {events: pods{cached(mute), cached(mute, deleted(30)), cached(mute, deleted(0), killed(30))}},
 		"restarts, one seen only afterwards": {
 			pods{cached(), cached(restarting("", "a")), cached(restarting("a", "")), cached(restarting("b", "")), cached(restarting("b", "c"))},
 			[]string{unfinished, unfinished, unfinished},
 		},
-		"found by a new leader": {events: pods{cached(deleted(30), killed(30)), cached(deleted(0), killed(30)), cached(deleted(0), killed(30))}},
-		"dead, then deleted":    {events: pods{cached(), cached(killed(0)), cached(deleted(30), killed(0)), cached(deleted(0), killed(0))}},
-		"forced":                {events: pods{cached(), cached(deleted(0))}},
+		"just before the start": {
+			pods{cached(deleted(30), killed(30)), cached(deleted(0), killed(30)), cached(deleted(0), killed(30))}, []string{exceeded + " before the start"},
+		},
+		"long before the start":                  {events: pods{cached(deleted(-3600), killed(-3600), longGrace), cached(deleted(0), killed(-3600))}},
+		"at the start, with the deadline erased": {events: pods{cached(deleted(0), killed(-10)), cached(deleted(0), killed(-10))}},
+		"dead, then deleted":                     {events: pods{cached(), cached(killed(0)), cached(deleted(30), killed(0)), cached(deleted(0), killed(0))}},
+		"forced":                                 {events: pods{cached(), cached(deleted(0))}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			e, got := newEvents()
-			last := len(tc.events) - 1
-			e.OnAdd(tc.events[0], true)
-			for i := 1; i < last; i++ {
-				e.OnUpdate(tc.events[i-1], tc.events[i])
-			}
-			e.OnDelete(tc.events[last])
-			if !slices.Equal(*got, tc.want) || len(e.pods) > 0 {
-				t.Errorf("reported %q, want %q; still remembers %v", *got, tc.want, e.pods)
-			}
+			synctest.Test(t, func(t *testing.T) {
+				e, got := newEvents()
+				e.play(tc.events)
+				if !slices.Equal(*got, tc.want) || len(e.pods)+len(e.owned) > 0 {
+					t.Errorf("reported %q, want %q; still remembers %v and %v", *got, tc.want, e.pods, e.owned)
+				}
+			})
 		})
 	}
 }
@@ -135,15 +170,6 @@ func TestAfterABrokenWatch(t *testing.T) {
 	e.OnDelete(toolscache.DeletedFinalStateUnknown{Obj: second})
 	if len(*got) != 2 || len(e.pods) > 0 {
 		t.Errorf("reported %q, want one for each Pod; still remembers %v", *got, e.pods)
-	}
-}
-
-func TestAFormerLeaderIsSilent(t *testing.T) {
-	e, got := newEvents()
-	e.stop()
-	e.OnUpdate(cached(), cached(deleted(30), killed(30)))
-	if len(*got) > 0 {
-		t.Errorf("reported %q", *got)
 	}
 }
 
@@ -183,11 +209,11 @@ func TestWorkloadOf(t *testing.T) {
 			p.ObjectMeta = owned("pod", tc.apiVersion, tc.kind, tc.name)
 			p.Labels = map[string]string{"pod-template-hash": "abc"}
 		})
-		if got := fmt.Sprint(workloadOf(owners, pod)); got != tc.want {
+		if got := fmt.Sprint(workloadOf(t.Context(), owners, pod)); got != tc.want {
 			t.Errorf("%s %s: got %s, want %s", tc.kind, tc.name, got, tc.want)
 		}
 	}
-	if got := fmt.Sprint(workloadOf(owners, cached())); got != "{v1 Pod web-0 first}" {
+	if got := fmt.Sprint(workloadOf(t.Context(), owners, cached())); got != "{v1 Pod web-0 first}" {
 		t.Errorf("a Pod with no owner: got %s", got)
 	}
 }

@@ -1,0 +1,150 @@
+package destination
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	eventsv1 "k8s.io/api/events/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	eventsclient "k8s.io/client-go/kubernetes/typed/events/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/apiconfig"
+	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
+	"github.com/lastcall-k8s/lastcall/internal/watchdog/relay"
+)
+
+// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create
+
+const (
+	reporter     = "lastcall-watchdog"
+	eventWorkers = 8
+	// maxEventDelay bounds an Event's wait for a destination that is down.
+	maxEventDelay = 5 * time.Second
+	// The API server refuses longer values.
+	maxNoteBytes     = 1024
+	maxInstanceBytes = 128
+)
+
+// events writes one Event for each incident, under a name that every replica
+// derives in the same way.
+//
+// The Event tells other replicas that the incident has been reported. So it is
+// written only after the other destinations' messages are delivered or saved.
+type events struct {
+	client                 eventsclient.EventsGetter
+	queue                  *flush.Queue[eventMessage]
+	installation, instance string
+	syncOthers             func(context.Context)
+
+	// stopping ends at the shutdown, which itself delivers or parks the other messages.
+	stopping context.Context
+	stop     context.CancelFunc
+}
+
+// eventMessage and the queue's name are those of the first release, so that the
+// Events that it parked are still delivered.
+type eventMessage struct {
+	Event eventsv1.Event `json:"event"`
+}
+
+func newEvents(cfg *rest.Config, installation string, opts flush.QueueOptions, syncOthers func(context.Context)) (*events, error) {
+	client, err := eventsclient.NewForConfig(apiconfig.Unthrottled(cfg))
+	if err != nil {
+		return nil, err
+	}
+	host, _ := os.Hostname() // The instance is valid without it.
+	e := &events{client: client, installation: installation, instance: cut(reporter+"-"+host, maxInstanceBytes), syncOthers: syncOthers}
+	e.stopping, e.stop = context.WithCancel(context.Background())
+	opts.Workers = eventWorkers
+	e.queue, err = flush.NewQueue("events/"+reporter, flush.SinkFunc[eventMessage](e.deliver), opts)
+	return e, err
+}
+
+func (e *events) record(i incident.Incident) { send(e.queue, eventMessage{*e.eventOf(i)}) }
+
+// eventOf leaves the workload out of the Event's name, since replicas may differ
+// on the workload of a Pod whose owners have just been deleted.
+func (e *events) eventOf(i incident.Incident) *eventsv1.Event {
+	sum := sha256.Sum256([]byte(e.installation + "/" + i.ID))
+	return &eventsv1.Event{
+		ObjectMeta:          metav1.ObjectMeta{Namespace: i.Namespace, Name: fmt.Sprintf("%s.%x", reporter, sum[:16])},
+		EventTime:           metav1.NowMicro(),
+		ReportingController: reporter, ReportingInstance: e.instance,
+		Type: corev1.EventTypeWarning, Reason: string(i.Reason), Action: "Stopping", Note: cut(i.Text, maxNoteBytes),
+		Regarding: corev1.ObjectReference{
+			APIVersion: i.Workload.APIVersion, Kind: i.Workload.Kind, Namespace: i.Namespace, Name: i.Workload.Name, UID: i.Workload.UID,
+		},
+		Related: &corev1.ObjectReference{
+			APIVersion: "v1", Kind: "Pod", Namespace: i.Namespace, Name: i.Pod, UID: i.PodUID,
+			FieldPath: "spec.containers{" + i.Container + "}",
+		},
+	}
+}
+
+func cut(text string, limit int) string {
+	return strings.ToValidUTF8(text[:min(len(text), limit)], "")
+}
+
+// deliver writes the first Event of the batch.
+func (e *events) deliver(ctx context.Context, batch []flush.Item[eventMessage]) (int, error) {
+	wait, cancel := context.WithDeadline(ctx, batch[0].Time.Add(maxEventDelay))
+	defer cancel()
+	defer context.AfterFunc(e.stopping, cancel)()
+	if wait.Err() == nil {
+		e.syncOthers(wait)
+	}
+
+	event := batch[0].Value.Event.DeepCopy()
+	switch _, err := e.client.Events(event.Namespace).Create(ctx, event, metav1.CreateOptions{}); {
+	case err == nil || apierrors.IsAlreadyExists(err):
+		return 1, nil
+	case refused(err):
+		return 0, flush.Permanent(err)
+	default:
+		return 0, err
+	}
+}
+
+// refused reports whether the API server will not take this Event. That is usual
+// in a namespace that is being deleted, and must not hold up other Events.
+func refused(err error) bool {
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	if !ok {
+		return false
+	}
+	switch status.Status().Code {
+	case http.StatusBadRequest, http.StatusForbidden, http.StatusNotFound, http.StatusUnprocessableEntity:
+		return true
+	}
+	return false
+}
+
+// find asks with a dry run of the write. Unlike a read, that also shows whether
+// the Event could have been written, and it needs no further permission.
+func (e *events) find(ctx context.Context, i incident.Incident) relay.Receipt {
+	dryRun := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
+	switch _, err := e.client.Events(i.Namespace).Create(ctx, e.eventOf(i), dryRun); {
+	case err == nil:
+		return relay.Absent
+	case apierrors.IsAlreadyExists(err):
+		return relay.Present
+	case refused(err):
+		return relay.Impossible
+	}
+	return relay.Unknown
+}
+
+func (e *events) flush(ctx context.Context) {
+	e.stop()
+	_ = e.queue.Flush(ctx) // The queue goes on trying, and reports what it loses.
+}

@@ -1,0 +1,85 @@
+package destination
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
+)
+
+const (
+	foldPeriod = 10 * time.Minute
+	// maxFolds bounds the memory. Past it, reports of further workloads are not folded.
+	maxFolds = 10_000
+)
+
+// folder keeps a chat readable. It passes on the first incident of a workload,
+// counts those of the next ten minutes, and then sends the count as one line.
+type folder struct {
+	send func(text string) // It does not block.
+
+	mu    sync.Mutex
+	folds map[incident.WorkloadKey]*fold
+}
+
+type fold struct {
+	end     *time.Timer
+	reasons map[incident.Reason]int
+}
+
+func newFolder(send func(text string)) *folder {
+	return &folder{send: send, folds: map[incident.WorkloadKey]*fold{}}
+}
+
+func (f *folder) add(i incident.Incident) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	workload := i.Workload.In(i.Namespace)
+	if open := f.folds[workload]; open != nil {
+		open.reasons[i.Reason]++
+		return
+	}
+	f.send(i.Text)
+	if len(f.folds) < maxFolds {
+		f.folds[workload] = &fold{reasons: map[incident.Reason]int{}, end: time.AfterFunc(foldPeriod, func() {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			f.close(workload)
+		})}
+	}
+}
+
+// OnShutdown sends the counts early, since they exist only in this process.
+func (f *folder) OnShutdown(context.Context) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for workload := range f.folds {
+		f.close(workload)
+	}
+	return nil
+}
+
+// close sends a workload's count, if there is one. It needs the lock.
+func (f *folder) close(workload incident.WorkloadKey) {
+	open := f.folds[workload]
+	if open == nil {
+		return // The shutdown came just before the timer.
+	}
+	open.end.Stop()
+	delete(f.folds, workload)
+	var total int
+	var counts []string
+	for _, reason := range slices.Sorted(maps.Keys(open.reasons)) {
+		total += open.reasons[reason]
+		counts = append(counts, fmt.Sprint(open.reasons[reason], " ", reason))
+	}
+	if total > 0 {
+		f.send(fmt.Sprintf("%v: %d more container(s) did not stop cleanly since the last message (%s).",
+			workload, total, strings.Join(counts, ", ")))
+	}
+}
