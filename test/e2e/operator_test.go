@@ -8,6 +8,7 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -104,6 +105,40 @@ func (op *operator) awaitLog(t *testing.T, msg string, pods ...string) (found lo
 func (op *operator) awaitLeader(t *testing.T) {
 	t.Helper()
 	op.awaitLog(t, "Watching for containers that do not stop cleanly", op.current...)
+}
+
+// crashLeader sends the leader SIGKILL, and waits until the lease has a new holder.
+// Nothing inside a container can do that to its first process, so it takes a Pod in
+// the given namespace that sees the node's processes.
+func (op *operator) crashLeader(t *testing.T, namespace string) {
+	t.Helper()
+	holder := func() string {
+		lease, err := kube.CoordinationV1().Leases(operatorNamespace).Get(t.Context(), "lastcall-watchdog", metav1.GetOptions{})
+		expect.NoError(t, err)
+		return *lease.Spec.HolderIdentity
+	}
+	op.awaitLeader(t)
+	crashed := holder()
+	name, _, _ := strings.Cut(crashed, "_")
+	leader, err := kube.CoreV1().Pods(operatorNamespace).Get(t.Context(), name, metav1.GetOptions{})
+	expect.NoError(t, err)
+	_, containerID, _ := strings.Cut(leader.Status.ContainerStatuses[0].ContainerID, "://")
+
+	killer := fixturePod(namespace, "killer", "kill", containerID) // It runs as the same user as the leader.
+	killer.Spec.HostPID, killer.Spec.NodeName, killer.Spec.RestartPolicy = true, leader.Spec.NodeName, corev1.RestartPolicyNever
+	_, err = kube.CoreV1().Pods(namespace).Create(t.Context(), killer, metav1.CreateOptions{})
+	expect.NoError(t, err)
+	eventually(t, "a new leader", func() error {
+		if holder() == crashed {
+			return errors.New("the lease has not moved")
+		}
+		return nil
+	})
+	leader, err = kube.CoreV1().Pods(operatorNamespace).Get(t.Context(), name, metav1.GetOptions{})
+	expect.NoError(t, err)
+	if end := leader.Status.ContainerStatuses[0].LastTerminationState.Terminated; end == nil || end.ExitCode != 137 {
+		t.Fatalf("the leader was not killed: %v", &leader.Status)
+	}
 }
 
 // reported counts, by Pod, the reports that any replica has logged. Each was

@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/traffic"
@@ -19,6 +22,8 @@ const (
 	killsPerSecond      = 4
 	// slowReceiver falls a little behind the kills, so a leader has a backlog at its signal.
 	slowReceiver = "300ms"
+	// lateRepeats is longer than a standby holds an incident.
+	lateRepeats = 45 * time.Second
 )
 
 func TestRollingRestarts(t *testing.T) {
@@ -61,7 +66,10 @@ func testRestarts(t *testing.T, receiverDown bool) {
 	stopKills := traffic.Steady(killsPerSecond, func(n int) error { return source.Kill(t.Context(), fmt.Sprintf("killed-%d", n)) })
 	defer stopKills()
 	admissions := restartUnderLoad(t, op, source)
+	parked := checkStops(t, op)
+	op.crashLeader(t, namespace)
 	kills := stopKills()
+	lastKill := time.Now()
 	expect.NoError(t, errors.Join(kills.Failures...))
 
 	for _, err := range admissions.Failures[:min(len(admissions.Failures), 20)] {
@@ -70,20 +78,40 @@ func testRestarts(t *testing.T, receiverDown bool) {
 	if admissions.Rate() < 0.9*admissionsPerSecond {
 		t.Errorf("the cluster took only %.1f admissions a second, so this is not the stated load", admissions.Rate())
 	}
-	parked := checkStops(t, op)
 	if receiverDown {
 		if parked == 0 {
 			t.Error("nothing was parked, although the receiver was down")
 		}
 		to.start(t, "0s")
 	}
-	accepted, repeats := awaitEveryReport(t, op, source, to)
-	// The watchdog is blind between two leaders: such a kill never becomes a message.
-	t.Logf("all %d accepted messages arrived (%d parkings, %d repeats); %d of %d kills fell between leaders",
-		accepted, parked, repeats, kills.Calls-accepted, kills.Calls)
-	if accepted < kills.Calls/4 {
-		t.Errorf("only %d of %d kills were reported", accepted, kills.Calls)
+	eventually(t, "a report of every kill", func() error {
+		if reported := len(to.received()); reported != kills.Calls {
+			return fmt.Errorf("%d of %d have arrived", reported, kills.Calls)
+		}
+		return nil
+	})
+	time.Sleep(time.Until(lastKill.Add(lateRepeats)))
+	checkRepeats(t, to, kills.Calls)
+}
+
+// checkRepeats checks that few reports came twice, that a receiver can tell by
+// their id, and that no Event was doubled.
+func checkRepeats(t *testing.T, to *receiver, kills int) {
+	t.Helper()
+	var repeated []string
+	for pod, events := range to.received() {
+		for _, repeat := range events[1:] {
+			repeated = append(repeated, pod)
+			expect.Equal(t, "the id of a repeat", repeat.ID, events[0].ID)
+		}
 	}
+	t.Logf("all %d kills were reported, with %d repeat(s) %v", kills, len(repeated), repeated)
+	if len(repeated)*100 >= kills*2 {
+		t.Error("want under 2% repeats")
+	}
+	events, err := kube.CoreV1().Events(to.namespace).List(t.Context(), metav1.ListOptions{FieldSelector: "reason=GracePeriodExceeded"})
+	expect.NoError(t, err)
+	expect.Equal(t, "Events", len(events.Items), kills)
 }
 
 // checkStops checks that every replaced Pod stopped cleanly, and returns how many
