@@ -61,8 +61,10 @@ func (l *live) build(opts ctrl.Options) ctrl.Manager {
 	l.t.Helper()
 	opts.Logger, opts.Controller.SkipNameValidation = l.log.Logger(), new(true)
 	opts.Cache.DefaultNamespaces = map[string]cache.Config{l.namespace: {}}
-	opts.Scheme = runtime.NewScheme() // the stock manager can write to it, while others read the shared one
-	expect.NoError(l.t, clientgoscheme.AddToScheme(opts.Scheme))
+	if opts.Scheme == nil {
+		opts.Scheme = runtime.NewScheme() // the stock manager can write to it, while others read the shared one
+		expect.NoError(l.t, clientgoscheme.AddToScheme(opts.Scheme))
+	}
 	if opts.Metrics.BindAddress == "" {
 		opts.Metrics.BindAddress = "0"
 	}
@@ -80,8 +82,10 @@ func (l *live) add(runnables ...crmanager.Runnable) {
 }
 
 // start runs the manager. A test that does not stop it wants a clean stop.
-func (l *live) start() {
-	ctx, cancel := context.WithCancel(context.Background())
+func (l *live) start() { l.startWith(context.Background()) }
+
+func (l *live) startWith(ctx context.Context) {
+	ctx, cancel := context.WithCancel(ctx)
 	mgr, done := l.mgr, newMoment()
 	l.signal, l.done = cancel, done
 	go func() {

@@ -69,7 +69,7 @@ var _ ctrl.Manager = (*Manager)(nil)
 // ceiling, or is the ceiling if no grace period is known.
 func New(cfg *rest.Config, opts ctrl.Options, shutdown Options) (*Manager, error) {
 	if cfg == nil {
-		return nil, errors.New("the rest.Config is nil")
+		return nil, errors.New("must specify Config") // These are the stock manager's words.
 	}
 	budget, err := shutdown.budget(opts.GracefulShutdownTimeout)
 	if err != nil {

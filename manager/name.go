@@ -2,6 +2,7 @@ package manager
 
 import (
 	"cmp"
+	"context"
 	"reflect"
 
 	crmanager "sigs.k8s.io/controller-runtime/pkg/manager"
@@ -19,8 +20,20 @@ func taskFor(r crmanager.Runnable) window.Task {
 	if v := reflect.Indirect(reflect.ValueOf(r)); v.Kind() == reflect.Struct &&
 		v.Type().PkgPath() == "sigs.k8s.io/controller-runtime/pkg/internal/controller" {
 		if name := v.FieldByName("Name"); name.Kind() == reflect.String {
-			task.Name, task.Kind = name.String(), window.Controller
+			task.Name, task.Kind, task.Run = name.String(), window.Controller, ignoringInterruptedSync(r.Start)
 		}
 	}
 	return task
+}
+
+// ignoringInterruptedSync wraps a controller's Start or Warmup. They fail only while
+// the controller waits for its sources, and when that wait is cancelled, a source may
+// return any error, such as the last one that it was retrying. No work is lost then.
+func ignoringInterruptedSync(start func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if err := start(ctx); ctx.Err() == nil {
+			return err
+		}
+		return nil
+	}
 }

@@ -148,12 +148,76 @@ var behaviours = map[string]func(*live){
 			l.t.Errorf("Start returned %v", l.err)
 		}
 	},
+
+	"a nil config is refused":                                   nilConfigBehaviour,
+	"LeaderElectionConfig registers its types in the scheme":    leaderSchemeBehaviour,
+	"a cache added after Start is started and synced":           lateCacheBehaviour,
+	"the values of Start's context reach the lock":              lockValuesBehaviour,
+	"a context that has ended is a clean stop, and frees ports": endedContextBehaviour,
+	"checks and metrics handlers are refused after Start":       lateChecksBehaviour,
+	"a missing certificate is an error that os.IsNotExist sees": missingCertificateBehaviour,
+	"a webhook can be registered once its certificate appears":  lateWebhookBehaviour,
+	"WaitForCert lets readiness wait for the certificate":       earlyReadinessBehaviour,
+	"a metrics port in use is an error from Start":              busyMetricsPortBehaviour,
+	"a signal while a controller syncs is a clean stop":         syncingControllerBehaviour,
+	"closed queues leave no goroutine, series or report entry":  closedQueuesBehaviour,
 }
 
+// stopBehaviours is what a program may rely on when either manager stops. They run on a fake clock.
+var stopBehaviours = map[string]func(*testing.T, constructor){
+	"what stopped work returns is no failure":         stoppedWorkBehaviour,
+	"GracefulShutdownTimeout gives cleanup that long": longTimeoutBehaviour,
+	"an overrun is context.DeadlineExceeded":          overrunBehaviour,
+	"a failure and an overrun are both in the error":  failureAndOverrunBehaviour,
+	"a deadline on Start's context is a clean stop":   deadlineBehaviour,
+	"a source that is interrupted is no failure":      interruptedSourceBehaviour,
+	"a warm-up's error stops the manager":             failedWarmupBehaviour,
+}
+
+var managers = map[string]constructor{"stock": ctrl.NewManager, "lastcall": ours}
+
 func TestBothManagersBehaveAlike(t *testing.T) {
-	for name, behaviour := range behaviours {
-		t.Run(name+"/stock", func(t *testing.T) { behaviour(newLive(t, ctrl.NewManager)) })
-		t.Run(name+"/lastcall", func(t *testing.T) { behaviour(newLive(t, ours)) })
+	for kind, construct := range managers {
+		for name, behaviour := range behaviours {
+			t.Run(name+"/"+kind, func(t *testing.T) { behaviour(newLive(t, construct)) })
+		}
+		for name, behaviour := range stopBehaviours {
+			onFakeClock(t, name+"/"+kind, func(t *testing.T) { behaviour(t, construct) })
+		}
+	}
+}
+
+// The stock manager passes these values on since controller-runtime v0.24, so
+// the test compares the managers instead of stating the result.
+func TestHealthChecksSeeStartsValuesAsOnTheStockManager(t *testing.T) {
+	expect.Equal(t, "the value that a check sees",
+		valueInHealthCheck(newLive(t, ours)), valueInHealthCheck(newLive(t, ctrl.NewManager)))
+}
+
+// These differences are deliberate, and docs/adopting.md lists them.
+func TestHowTheManagersDiffer(t *testing.T) {
+	type ending struct {
+		took   time.Duration
+		failed bool
+	}
+	for name, tc := range map[string]struct {
+		timeout         *time.Duration
+		run             func(context.Context) error
+		stock, lastcall ending
+	}{
+		"a timeout of 0 is no setting":        {new(time.Duration), stopsIn(5 * time.Second), ending{0, false}, ending{5 * time.Second, false}},
+		"a negative timeout is no setting":    {new(-time.Second), stopsIn(time.Minute), ending{time.Minute, false}, ending{ceiling, true}},
+		"the default limit is 9 s, not 30 s":  {nil, stopsIn(time.Minute), ending{30 * time.Second, true}, ending{ceiling, true}},
+		"a failure after the signal is shown": {nil, returnsAtSignal(errBroken), ending{0, false}, ending{0, true}},
+	} {
+		for kind, want := range map[string]ending{"stock": tc.stock, "lastcall": tc.lastcall} {
+			onFakeClock(t, name+"/"+kind, func(t *testing.T) {
+				mgr := offline(t, managers[kind], ctrl.Options{GracefulShutdownTimeout: tc.timeout}, worker{"cleanup", false, tc.run})
+				took, err := runAndSignal(t, mgr)
+				expect.Equal(t, "the end of Start", ending{took.Round(time.Second), err != nil}, want)
+				time.Sleep(time.Minute) // for the runnable that was left behind
+			})
+		}
 	}
 }
 

@@ -83,9 +83,7 @@ func (m *Manager) place(r crmanager.Runnable, part *window.Part, task window.Tas
 			return m.placeForeignServer(task)
 		}
 	case hasCache:
-		task.Kind, task.Due = window.Cache, w.CachesDue()
-		m.caches = append(m.caches, r)
-		return m.at(stageCaches, func() bool { return w.Go(w.Support(), task) })
+		return m.placeCache(r, task)
 	case *webhook.DefaultServer:
 		return m.placeStockWebhookServer(r, task)
 	case webhook.Server:
@@ -97,6 +95,9 @@ func (m *Manager) place(r crmanager.Runnable, part *window.Part, task window.Tas
 	if r, ok := r.(hasWarmup); ok {
 		warmup, ctx := task, m.work
 		warmup.Name, warmup.Run, warmup.Unlisted = task.Name+" (warm-up)", r.Warmup, true
+		if task.Kind == window.Controller {
+			warmup.Run = ignoringInterruptedSync(r.Warmup)
+		}
 		if needsLease(r) {
 			ctx = m.leader.Work() // A warmed-up controller stops only when this context ends too.
 		}
@@ -111,6 +112,23 @@ func (m *Manager) place(r crmanager.Runnable, part *window.Part, task window.Tas
 func needsLease(runnable any) bool {
 	r, ok := runnable.(crmanager.LeaderElectionRunnable)
 	return !ok || r.NeedLeaderElection()
+}
+
+// placeCache places a cluster or another holder of a cache. The start waits for
+// those that were added before it. A later one is asked to sync too, as the stock
+// manager does, but nothing depends on the answer.
+func (m *Manager) placeCache(r hasCache, task window.Task) bool {
+	w, start := m.window, task.Run
+	task.Kind, task.Due = window.Cache, w.CachesDue()
+	if m.stages[stageCaches].open {
+		task.Run = func(ctx context.Context) error {
+			go r.GetCache().WaitForCacheSync(ctx)
+			return start(ctx)
+		}
+	} else {
+		m.caches = append(m.caches, r)
+	}
+	return m.at(stageCaches, func() bool { return w.Go(w.Support(), task) })
 }
 
 // placeServer places a server that the window drains. It may be added twice: as

@@ -48,7 +48,8 @@ func (m *Manager) openStage(index int) {
 func (m *Manager) start(signal context.Context) {
 	w := m.window
 	w.Go(w.Support(), window.Task{
-		Kind: window.Cache, Name: "cache, probes and metrics", Run: m.runStock,
+		Kind: window.Cache, Name: "cache, probes and metrics",
+		Run:      func(ctx context.Context) error { return m.runStock(ctx, signal) },
 		Unlisted: true, Due: w.CachesDue(), IsFailedStart: failedToBind,
 	})
 	m.openStage(stageServers)

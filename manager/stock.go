@@ -47,11 +47,16 @@ type unawaitedCache struct{ cache.Cache }
 
 func (unawaitedCache) WaitForCacheSync(context.Context) bool { return true }
 
-func (m *Manager) runStock(ctx context.Context) error {
-	err := m.stock.Start(ctx)
+// runStock runs the stock manager until ctx ends. It gets the values of the signal's
+// context, which it passes on to the health checks.
+func (m *Manager) runStock(ctx, signal context.Context) error {
+	stockCtx, cancel := context.WithCancel(context.WithoutCancel(signal))
+	defer cancel()
+	defer context.AfterFunc(ctx, cancel)()
+	err := m.stock.Start(stockCtx)
 	if err != nil && ctx.Err() != nil {
 		m.log.Info("The cache, probes or metrics did not stop in time", "cause", err.Error())
-		return nil // everything that could lose something has ended already
+		return nil // Everything that could lose something has ended already.
 	}
 	return err
 }

@@ -18,21 +18,7 @@ import (
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
 
-func newStock(t *testing.T, opts ctrl.Options) ctrl.Manager {
-	opts.Metrics.BindAddress = "0"
-	mgr, err := ctrl.NewManager(inMemory(hangingAPI), opts)
-	expect.NoError(t, err)
-	return mgr
-}
-
-// runStock signals a stock manager after 1 s, and returns the time from then to its end.
-func runStock(t *testing.T, mgr ctrl.Manager) (time.Duration, error) {
-	ctx, cancel := context.WithCancel(t.Context())
-	time.AfterFunc(time.Second, cancel)
-	signal := time.Now().Add(time.Second)
-	err := mgr.Start(ctx)
-	return time.Since(signal), err
-}
+func newStock(t *testing.T, opts ctrl.Options) ctrl.Manager { return offline(t, ctrl.NewManager, opts) }
 
 func TestOnAStockManagerCeilingsAddUpAndLossesAreLogged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -48,7 +34,7 @@ func TestOnAStockManagerCeilingsAddUpAndLossesAreLogged(t *testing.T) {
 			webhookserver.Options{Name: "web", PlainHTTP: true, Listener: memnet.Listen(), Logger: log.Logger()},
 			flush.ShutdownFunc(hangs(t)))))
 
-		if took, err := runStock(t, mgr); err != nil || took < 2*ceiling-slack || took > 2*(ceiling+slack) {
+		if took, err := runAndSignal(t, mgr); err != nil || took < 2*ceiling-slack || took > 2*(ceiling+slack) {
 			t.Errorf("Start returned %v after %s", err, took)
 		}
 		if len(log.Errors("1 message(s) abandoned", "alerts")) != 1 || len(log.Errors("overran", "web")) != 1 {
@@ -67,7 +53,7 @@ func TestOnAStockManagerHooksRunOnAStandbyAndOnFailure(t *testing.T) {
 			time.Sleep(time.Millisecond)
 			return errBroken
 		}}))
-		if _, err := runStock(t, mgr); !errors.Is(err, errBroken) || !happened(ran) {
+		if _, err := runAndSignal(t, mgr); !errors.Is(err, errBroken) || !happened(ran) {
 			t.Errorf("Start returned %v; the hook ran: %v", err, happened(ran))
 		}
 	})
@@ -79,7 +65,7 @@ func TestOnAStockManagerFinishInFlightHasItsOwnCeiling(t *testing.T) {
 		mgr := newStock(t, ctrl.Options{})
 		inner, ends := recordEndings(time.Hour)
 		addController(t, mgr, options(manager.FinishInFlight(inner)), "a")
-		took, err := runStock(t, mgr)
+		took, err := runAndSignal(t, mgr)
 		if cause := (<-ends).cause; err != nil || took != 4*time.Second || !errors.Is(cause, flush.ErrCeilingExceeded) {
 			t.Errorf("Start returned %v after %s, and the reconcile ended with %v", err, took, cause)
 		}

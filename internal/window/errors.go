@@ -43,6 +43,9 @@ var stoppedTexts = []string{
 	net.ErrClosed.Error(),
 	"http: Server closed",
 	"grpc: the server has been stopped",
+	"timed out waiting for the condition", // Kubernetes' wait.PollUntil says this when it is stopped.
+	// A cancelled wait for a cache has no error of its own. These are the usual words for it.
+	"Informer to sync", "cache to sync", "caches to sync",
 }
 
 // onlySaysStopped reports whether err says nothing but that its task stopped when
