@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/kubelet"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/traffic"
 	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 )
@@ -76,7 +77,7 @@ func (op *operator) awaitRollout(t *testing.T) {
 		}
 		op.current = nil
 		for _, pod := range list.Items {
-			if !ready(&pod) || slices.Contains(old, pod.Name) {
+			if !kubelet.Ready(&pod) || slices.Contains(old, pod.Name) {
 				return fmt.Errorf("pod %s is old or not ready: %v", pod.Name, &pod.Status)
 			}
 			op.current = append(op.current, pod.Name)

@@ -16,11 +16,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/kubelet"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
 
@@ -36,9 +36,8 @@ type recorder struct {
 func record(t *testing.T, namespace string) *recorder {
 	r := &recorder{pods: map[string]*corev1.Pod{}, logs: map[string]string{}}
 	var work sync.WaitGroup
-	see := func(obj any) {
-		pod, ok := obj.(*corev1.Pod)
-		if !ok || pod.Status.HostIP == "" { // no kubelet has it
+	see := func(pod *corev1.Pod, _ bool) {
+		if pod.Status.HostIP == "" { // no kubelet has it
 			return
 		}
 		r.mu.Lock()
@@ -49,11 +48,7 @@ func record(t *testing.T, namespace string) *recorder {
 			work.Go(func() { r.follow(t.Context(), pod) })
 		}
 	}
-	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewListWatchFromClient(kube.CoreV1().RESTClient(), "pods", namespace, fields.Everything()),
-		ObjectType:    &corev1.Pod{},
-		Handler:       cache.ResourceEventHandlerFuncs{AddFunc: see, UpdateFunc: func(_, obj any) { see(obj) }, DeleteFunc: see},
-	})
+	informer := kubelet.WatchPods(kube, namespace, see)
 	work.Go(func() { informer.RunWithContext(t.Context()) })
 	t.Cleanup(func() {
 		work.Wait()
@@ -187,15 +182,9 @@ func startPod(t *testing.T, pod *corev1.Pod) {
 	expect.NoError(t, err)
 	eventually(t, "pod "+pod.Name, func() error {
 		now, err := pods.Get(t.Context(), pod.Name, metav1.GetOptions{})
-		if err == nil && !ready(now) {
+		if err == nil && !kubelet.Ready(now) {
 			err = fmt.Errorf("not ready: %v", &now.Status)
 		}
 		return err
-	})
-}
-
-func ready(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 	})
 }
