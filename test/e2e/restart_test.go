@@ -30,15 +30,17 @@ func TestRollingRestarts(t *testing.T) {
 	t.Run("receiver slow", func(t *testing.T) { testRestarts(t, false) })
 	t.Run("receiver down", func(t *testing.T) { testRestarts(t, true) })
 
-	// The control's failures depend on luck, so they are a figure and not an assertion.
-	t.Run("stock control", func(t *testing.T) {
-		_, source := newNamespace(t)
-		op := deploy(t, "test/e2e/testdata/stock", fixtureImage, nil)
-		awaitWebhook(t, source)
-		if admissions := restartUnderLoad(t, op, source); len(admissions.Failures) > 0 {
-			t.Logf("the first: %v", admissions.Failures[0])
-		}
-	})
+	// The controls' failures depend on luck, so they are a figure and not an assertion.
+	for _, overlay := range []string{"stock", "stock-prestop"} {
+		t.Run(overlay+" control", func(t *testing.T) {
+			_, source := newNamespace(t)
+			op := deploy(t, "test/e2e/testdata/"+overlay, fixtureImage, nil)
+			awaitWebhook(t, source)
+			if admissions := restartUnderLoad(t, op, source); len(admissions.Failures) > 0 {
+				t.Logf("the first: %v", admissions.Failures[0])
+			}
+		})
+	}
 }
 
 func restartUnderLoad(t *testing.T, op *operator, source *traffic.Source) traffic.Tally {
