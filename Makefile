@@ -142,7 +142,7 @@ bench: $(ASSETS) ## Measure lastcall beside what it replaces. ARGS adds flags.
 	cd hack/bench && $(WITH_ASSETS) $(GO) run . $(ARGS)
 
 .PHONY: soak
-soak: $(KUSTOMIZE) $(if $(MICROMAMBA),$(KUBERNETES)/bin/kube-apiserver) ## Restart a service 100 times under load on a real kubelet, then inject faults. ARGS adds flags.
+soak: $(if $(MICROMAMBA),$(KUBERNETES)/bin/kube-apiserver) ## Restart an operator 100 times under load on a real kubelet, then inject faults. ARGS adds flags.
 	K8S_BIN="$${K8S_BIN:-$(CURDIR)/$(KUBERNETES)/bin}" hack/soak/run.sh $(ARGS)
 
 ##@ Deploy
