@@ -3,13 +3,18 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
+	"os/signal"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 const specVar = "BENCH_SUBJECT"
@@ -21,16 +26,17 @@ type spec struct {
 	Name       string // of the run: its namespace, and its lease
 	Port       int    // 0 for no server
 	Request    time.Duration
-	Marked     bool // each request is marked, and sends a message as it ends
-	DrainDelay time.Duration
+	Marked     bool          // each request is marked, and sends a message as it ends
+	DrainDelay time.Duration // lastcall's, and the preStop sleep of a careful peer
 	Hooks      int
 	Hook       time.Duration // how long each takes, whatever its context says
 	Grace      time.Duration
 	Events     int
-	Leader     bool
+	Leader     bool // it takes part in an election, and runs a controller
+	Warmup     bool // the controller fills its cache before it leads
 }
 
-// ceiling is lastcall's for this grace period. The peers are given the same.
+// ceiling is lastcall's for this grace period. A careful peer is given the same.
 func (s spec) ceiling() time.Duration { return s.Grace - min(time.Second, s.Grace/4) }
 
 // A mark is a line of a child's output: what happened, and when by the wall clock.
@@ -43,6 +49,7 @@ const (
 	delivered    mark = "delivered"
 	hooksBegan   mark = "hooks-began" // the last of them
 	hooksEnded   mark = "hooks-ended"
+	reconciled   mark = "reconciled"
 )
 
 func (m mark) now() { fmt.Println(m, time.Now().UnixNano()) }
@@ -59,7 +66,38 @@ func runSubject() error {
 	if err := json.Unmarshal([]byte(os.Getenv(specVar)), &a.spec); err != nil {
 		return err
 	}
-	return [...]func(*app) error{lastcall: onLastcall, stock: onStock, uberFx: onFx, oklogRun: onRun}[a.Subject](&a)
+	run := [...]func(*app) error{onLastcall: runLastcall, onStock: runStock, onFx: runFx, onOklog: runOklog}[a.Subject.Library]
+	if !a.Subject.Careful {
+		return run(&a)
+	}
+	await := a.cleanUpAtSignal()
+	return errors.Join(run(&a), await())
+}
+
+// libraryHooks is how many cleanups the library runs.
+func (a *app) libraryHooks() int {
+	if a.Subject.Careful {
+		return 0
+	}
+	return a.Hooks
+}
+
+// cleanUpAtSignal is what a careful engineer writes by hand: each cleanup starts
+// in a goroutine at the signal, and main waits for them until the ceiling.
+func (a *app) cleanUpAtSignal() (await func() error) {
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM)
+	result := make(chan error, 2)
+	go func() {
+		<-signals
+		time.AfterFunc(a.ceiling(), func() { result <- errors.New("the cleanup timed out") })
+		var cleanups errgroup.Group
+		for range a.Hooks {
+			cleanups.Go(func() error { return a.cleanUp(context.Background()) })
+		}
+		result <- cleanups.Wait()
+	}()
+	return func() error { return <-result }
 }
 
 // ServeHTTP ignores the request's context, which the stock server cancels.

@@ -19,6 +19,8 @@ func TestAMissIsShownAndReturned(t *testing.T) {
 		{figures{lastcall: 0.97}, atLeast(0.97), "met"},
 		{figures{lastcall: 0.96}, atLeast(0.97), "MISSED"},
 		{figures{lastcall: -1}, atMost(20), "MISSED"},
+		{figures{lastcall: -1}, orLess(2), "met"},
+		{figures{lastcall: 2, stock: 9, carefulStock: 5}, atMost(2), "9 / 5"},
 		{figures{lastcall: math.Inf(1)}, atLeast(1), "MISSED"},
 		{figures{lastcall: math.NaN()}, atMost(1), "MISSED"},
 		{figures{stock: 0}, atMost(0), "MISSED"},
@@ -36,13 +38,13 @@ func TestAMissIsShownAndReturned(t *testing.T) {
 func TestGoBenchmarksBecomeRows(t *testing.T) {
 	output := []byte("goos: linux\nBenchmarkSend/one \t 5\t 80 ns/send\t 1.5 send/chan\nBenchmarkSend/two \t 5\t 2.5 send/chan\nPASS\n")
 	var table table
-	if err := table.addBenchmarks("./flush", output, []metricRow{{unit: "send/chan", title: "Send"}}); err != nil {
+	if err := table.addBenchmark(goBenchmark{rows: []metricRow{{unit: "send/chan", title: "Send"}}}, output); err != nil {
 		t.Fatal(err)
 	}
-	if r := table.rows; len(r) != 2 || r[0].title != "Send, one" || r[0].figures[lastcall] != 1.5 || r[1].figures[lastcall] != 2.5 {
+	if r := table.rows; len(r) != 2 || r[0].title != "Send (one)" || r[0].figures[lastcall] != 1.5 || r[1].figures[lastcall] != 2.5 {
 		t.Errorf("got %+v", r)
 	}
-	if table.addBenchmarks("./flush", output, []metricRow{{unit: "renamed"}}) == nil {
+	if table.addBenchmark(goBenchmark{rows: []metricRow{{unit: "renamed"}}}, output) == nil {
 		t.Error("a missing metric passed unnoticed")
 	}
 }

@@ -6,84 +6,71 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
+	"slices"
 	"strconv"
 	"strings"
 )
 
-func send(l *lab) error {
-	return l.goBench("./flush", "^BenchmarkSend$", 50,
-		metricRow{"send/chan", "Send over a channel send", "%.2f", atMost(2)})
+// A goBenchmark is a benchmark in one of the packages. It measures lastcall and
+// its peer in turns, and sums up its iterations itself.
+type goBenchmark struct {
+	dir        string // from the root of the repository
+	name       string // without "Benchmark"
+	iterations int
+	rows       []metricRow
 }
 
-func backlog(l *lab) error {
-	return l.goBench("./flush", "^BenchmarkDrain$", 10,
-		metricRow{"100k/10k", "Draining 100,000 messages over 10,000", "%.1f", atMost(12)})
-}
-
-func admission(l *lab) error {
-	return l.goBench("./webhookserver", "^BenchmarkAdmission$", 10,
-		metricRow{"throughput/stock", "Admission throughput over stock", "%.3f", atLeast(0.97)},
-		metricRow{"extra-allocs/request", "Further allocations a request", "%.1f", atMost(2)})
-}
-
-func park(l *lab) error {
-	return l.goBench("./flush/secretstore", "^BenchmarkPark$", 3,
-		metricRow{"x-bare", "Parking 10,000 messages over bare Secret creates", "%.2f", atMost(3)},
-		metricRow{"worst-park-ms", "The slowest such parking, ms", "%.0f", atMost(1000)})
-}
-
-func serverStops(l *lab) error {
-	return errors.Join(
-		l.goBench("./webhookserver", "^Benchmark(BrokenPosts|Exit)$", 7,
-			metricRow{"broken/stop", "POSTs broken a stop, of 320", "%.2f", atMost(0)},
-			metricRow{"median-ms", "Last handler to Start's return, ms", "%.1f", atMost(5)}),
-		l.goBench("./webhookserver", "^BenchmarkOpenConnections$", 1,
-			metricRow{"growth", "Cost of closing a connection, among 5,000 over among 1,000", "%.2f", nil}))
-}
-
-// metricRow puts a metric of a Go benchmark in the table, once for each sub-benchmark.
+// metricRow puts a metric in the table, once for each sub-benchmark that reports it.
 type metricRow struct {
 	unit, title, format string
 	target              *target
 }
 
-// goBench runs a package's own benchmarks, for so many iterations a run.
-func (l *lab) goBench(pkg, match string, iterations int, rows ...metricRow) error {
-	if err := l.close(); err != nil { // an idle control plane still takes CPU
-		return err
+// goBenchmarks makes a scenario's function. A benchmark that fails does not stop the next.
+func goBenchmarks(all ...goBenchmark) func(*lab) error {
+	return func(l *lab) error {
+		errs := []error{l.close()} // an idle control plane still takes CPU
+		for _, b := range all {
+			errs = append(errs, l.runGoBenchmark(b))
+		}
+		return errors.Join(errs...)
 	}
-	cmd := exec.CommandContext(l.ctx, "go", "test", "-run=^$", "-bench="+match,
-		fmt.Sprintf("-benchtime=%dx", iterations*l.runs), pkg)
-	cmd.Dir, cmd.Stderr = "../..", os.Stderr
+}
+
+func (l *lab) runGoBenchmark(b goBenchmark) error {
+	cmd := exec.CommandContext(l.ctx, "go", "test", "-vet=off", "-run=^$", "-bench=^Benchmark"+b.name+"$",
+		fmt.Sprintf("-benchtime=%dx", l.times(b.iterations)))
+	cmd.Dir, cmd.Stderr = filepath.Join("../..", b.dir), os.Stderr
 	output, err := cmd.Output()
 	if err != nil {
 		return fmt.Errorf("%s: %w\n%s", cmd, err, output)
 	}
-	return l.addBenchmarks(pkg, output, rows)
+	return l.addBenchmark(b, output)
 }
 
-// addBenchmarks reads lines of the form: name, iterations, and pairs of a value
+// addBenchmark reads lines of the form: name, iterations, and pairs of a value
 // and its unit.
-func (t *table) addBenchmarks(pkg string, output []byte, rows []metricRow) error {
+func (t *table) addBenchmark(b goBenchmark, output []byte) error {
 	var lines [][]string
 	for line := range bytes.Lines(output) {
 		if fields := strings.Fields(string(line)); len(fields) >= 4 && strings.HasPrefix(fields[0], "Benchmark") {
 			lines = append(lines, fields)
-			t.notes = append(t.notes, strings.TrimPrefix(pkg, "./")+"\t"+fields[0]+"\t"+pairs(fields[2:]))
+			t.notes = append(t.notes, b.dir+"\t"+fields[0]+"\t"+pairs(fields[2:]))
 		}
 	}
-	for _, row := range rows {
+	for _, row := range b.rows {
 		before := len(t.rows)
 		for _, fields := range lines {
-			for i := 2; i+1 < len(fields); i += 2 {
-				if value, err := strconv.ParseFloat(fields[i], 64); err == nil && fields[i+1] == row.unit {
+			if i := slices.Index(fields, row.unit); i > 0 {
+				if value, err := strconv.ParseFloat(fields[i-1], 64); err == nil {
 					t.add(row.title+variant(fields[0]), row.format, figures{lastcall: value}, row.target)
 				}
 			}
 		}
 		if len(t.rows) == before {
-			return fmt.Errorf("no benchmark of %s reported %s:\n%s", pkg, row.unit, output)
+			return fmt.Errorf("%s in %s did not report %s:\n%s", b.name, b.dir, row.unit, output)
 		}
 	}
 	return nil
@@ -97,11 +84,11 @@ func pairs(fields []string) string {
 	return strings.Join(all, ", ")
 }
 
-// variant turns "BenchmarkSend/senders=8-2" into ", senders=8".
+// variant turns "BenchmarkSend/senders=8-2" into " (senders=8)".
 func variant(name string) string {
 	_, sub, found := strings.Cut(name, "/")
 	if !found {
 		return ""
 	}
-	return ", " + strings.TrimSuffix(sub, fmt.Sprint("-", runtime.GOMAXPROCS(0)))
+	return " (" + strings.TrimSuffix(sub, fmt.Sprint("-", runtime.GOMAXPROCS(0))) + ")"
 }

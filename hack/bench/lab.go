@@ -20,7 +20,7 @@ import (
 // lab is what the scenarios share.
 type lab struct {
 	ctx     context.Context
-	runs    int
+	runs    int // if not 0, it replaces every number of runs
 	picture string
 	table
 
@@ -72,15 +72,24 @@ func (l *lab) close() error {
 	return err
 }
 
+// peerRuns is enough for a figure that no target depends on.
+const peerRuns = 3
+
+// times returns how often to repeat a measurement that asks for so many runs.
+func (l *lab) times(runs int) int { return cmp.Or(l.runs, runs) }
+
 // measure starts each subject on the spec, taking turns, and has drive stop it.
-// It returns the runs of each.
-func (l *lab) measure(subjects []subject, s spec, drive func(*process) error) (results, error) {
+// lastcall gets so many runs, and the peers [peerRuns].
+func (l *lab) measure(subjects []subject, runs int, s spec, drive func(*process) error) (results, error) {
 	if err := l.open(); err != nil {
 		return nil, err
 	}
 	all := results{}
-	for range l.runs {
+	for round := range l.times(runs) {
 		for _, s.Subject = range subjects {
+			if s.Subject != lastcall && round >= l.times(peerRuns) {
+				continue
+			}
 			p, err := l.start(s)
 			if err != nil {
 				return nil, err

@@ -15,26 +15,25 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 )
 
 type scenario struct {
 	name string
-	run  func(*lab) error
+	// seconds is about how long it takes on two idle cores.
+	seconds int
+	run     func(*lab) error
 }
 
-var scenarios = []scenario{
-	{"overlap", overlap},
-	{"hung", hungHook},
-	{"hooks", manyHooks},
-	{"events", lostEvents},
-	{"requests", brokenRequests},
-	{"handover", handOver},
-	{"send", send},
-	{"backlog", backlog},
-	{"admission", admission},
-	{"park", park},
-	{"server", serverStops},
-}
+var scenarios = slices.Concat([]scenario{
+	{"overlap", 110, overlap},
+	{"hung", 55, hungHook},
+	{"hooks", 25, manyHooks},
+	{"events", 15, lostEvents},
+	{"requests", 25, brokenRequests},
+	{"handover", 45, handOver},
+	{"size", 10, programSize},
+}, packageScenarios)
 
 func main() {
 	run := bench
@@ -52,32 +51,45 @@ func bench() (err error) {
 	defer stop()
 	l := &lab{ctx: ctx}
 	only := flag.String("only", "", "the `scenarios` to run, with commas between: "+scenarioNames()+" (default all)")
-	flag.IntVar(&l.runs, "runs", 3, "how often each subject goes through each scenario")
+	flag.IntVar(&l.runs, "runs", 0, "repeat every measurement so often; 1 is a quick trial (default: enough for each target)")
 	flag.StringVar(&l.picture, "svg", "../../docs/shutdown.svg", "the `file` in which overlap draws its timeline; empty for none")
 	flag.Parse()
 	chosen, err := choose(*only)
 	switch {
 	case err != nil:
 		return err
-	case l.runs < 1:
-		return errors.New("-runs must be at least 1")
+	case l.runs < 0:
+		return errors.New("-runs must not be negative")
 	case flag.NArg() > 0:
 		return fmt.Errorf("unexpected argument %q: choose scenarios with -only", flag.Arg(0))
 	}
 
 	var errs []error
-	for _, s := range chosen {
+	began := time.Now()
+	for i, s := range chosen {
 		if ctx.Err() != nil {
 			break
 		}
-		fmt.Fprintln(os.Stderr, "running", s.name)
+		fmt.Fprintf(os.Stderr, "%6s  %d of %d: %s%s\n", time.Since(began).Round(time.Second), i+1, len(chosen), s.name, l.estimate(chosen[i:]))
 		if err := s.run(l); err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", s.name, err))
 		}
 	}
 	errs = append(errs, l.close(), context.Cause(ctx))
-	fmt.Printf("\n%s, %s/%s, %d CPUs, %d run(s)\n\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), l.runs)
+	fmt.Printf("\n%s, %s/%s, %d CPUs, %s\n\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), time.Since(began).Round(time.Second))
 	return errors.Join(append(errs, l.print(os.Stdout))...)
+}
+
+// estimate says how long the scenarios take. With -runs that is not known.
+func (l *lab) estimate(left []scenario) string {
+	if l.runs != 0 {
+		return ""
+	}
+	var total time.Duration
+	for _, s := range left {
+		total += time.Duration(s.seconds) * time.Second
+	}
+	return fmt.Sprintf(" (about %d s; %s until the end)", left[0].seconds, total)
 }
 
 func choose(list string) ([]scenario, error) {

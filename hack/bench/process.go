@@ -23,12 +23,11 @@ import (
 
 // Marks that the parent makes.
 const (
-	signalled     mark = "signalled"
-	exited        mark = "exited"
-	requestBroke  mark = "request-broke"
-	eventStored   mark = "event-stored"
-	leaseReleased mark = "lease-released"
-	leaseTaken    mark = "lease-taken"
+	signalled    mark = "signalled" // or, with a preStop sleep, the start of that
+	exited       mark = "exited"
+	requestBroke mark = "request-broke"
+	eventStored  mark = "event-stored"
+	succeeded    mark = "succeeded" // the standby has reconciled
 )
 
 var errOverstayed = errors.New("it was still running when its grace period ended")
@@ -45,13 +44,17 @@ type process struct {
 	marks map[mark][]time.Time
 }
 
+// start runs a child, in a new namespace unless the spec names one.
 func (l *lab) start(s spec) (*process, error) {
-	namespace, err := l.client.CoreV1().Namespaces().Create(l.ctx,
-		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "run-"}}, metav1.CreateOptions{})
-	if err != nil {
-		return nil, err
+	if s.Name == "" {
+		namespace, err := l.client.CoreV1().Namespaces().Create(l.ctx,
+			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "run-"}}, metav1.CreateOptions{})
+		if err != nil {
+			return nil, err
+		}
+		s.Name = namespace.Name
 	}
-	s.Dir, s.Name, s.Grace = l.dir, namespace.Name, cmp.Or(s.Grace, 10*time.Second)
+	s.Dir, s.Grace = l.dir, cmp.Or(s.Grace, 10*time.Second)
 	if s.Request > 0 {
 		free, err := net.Listen("tcp", address(0))
 		if err != nil {
@@ -124,16 +127,28 @@ func (p *process) await(m mark, count float64) error {
 	return nil
 }
 
-// stop does what a kubelet does: SIGTERM, and SIGKILL after the grace period.
+// first returns the time of the first such mark, which must exist.
+func (p *process) first(m mark) time.Time {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.marks[m][0]
+}
+
+// stop does what a kubelet does: any preStop sleep, SIGTERM, and SIGKILL at the
+// end of the grace period.
 func (p *process) stop() error {
 	p.mark(signalled, time.Now())
+	graceEnds := time.After(p.Grace)
+	if p.Subject.Careful {
+		time.Sleep(p.DrainDelay)
+	}
 	if err := p.cmd.Process.Signal(syscall.SIGTERM); err != nil {
 		return err
 	}
 	select {
 	case <-p.done:
 		return p.err
-	case <-time.After(p.Grace):
+	case <-graceEnds:
 		p.kill()
 		delete(p.marks, exited) // not by itself
 		return errOverstayed

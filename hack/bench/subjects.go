@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -16,40 +17,63 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/client-go/tools/events"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/flush/kubeevents"
 	"github.com/lastcall-k8s/lastcall/manager"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
 
-// A subject is a way to run the application, and a column of the table.
-type subject int
+// A library runs the application, and has a column in the table.
+type library int
 
 const (
-	lastcall subject = iota
-	stock
-	uberFx
-	oklogRun
+	onLastcall library = iota
+	onStock
+	onFx
+	onOklog
 )
 
+var libraries = []library{onLastcall, onStock, onFx, onOklog}
+
+func (l library) String() string {
+	return [...]string{"lastcall", "controller-runtime", "Uber Fx", "oklog/run"}[l]
+}
+
+// A subject is a library and the way in which it is set up.
+type subject struct {
+	Library library
+	// Careful gives a peer what a careful engineer would add to its defaults: a
+	// preStop sleep, a timeout within the grace period, cleanups that start at the
+	// signal, the release of the lease, and a pause for Events.
+	Careful bool
+}
+
 var (
-	everyone = []subject{lastcall, stock, uberFx, oklogRun}
-	managers = []subject{lastcall, stock} // the others know nothing of Kubernetes
+	lastcall     = subject{Library: onLastcall}
+	stock        = subject{Library: onStock}
+	carefulStock = subject{onStock, true}
+
+	managers = []subject{lastcall, stock, carefulStock} // the others know nothing of Kubernetes
+	everyone = append(slices.Clone(managers), subject{onFx, false}, subject{onFx, true}, subject{onOklog, false}, subject{onOklog, true})
 )
 
 func (s subject) String() string {
-	return [...]string{"lastcall", "controller-runtime", "Uber Fx", "oklog/run"}[s]
+	if s.Careful {
+		return s.Library.String() + ", set up with care"
+	}
+	return s.Library.String()
 }
 
 const host = "127.0.0.1"
 
-func onLastcall(a *app) error {
+func runLastcall(a *app) error {
 	cfg, opts, err := a.managerOptions()
 	if err != nil {
 		return err
@@ -59,62 +83,69 @@ func onLastcall(a *app) error {
 	if err != nil {
 		return err
 	}
-	outbox, outboxErr := flush.NewQueue("outbox", flush.SinkFunc[string](func(context.Context, []flush.Item[string]) (int, error) {
+	outbox, err := flush.NewQueue("outbox", flush.SinkFunc[string](func(context.Context, []flush.Item[string]) (int, error) {
 		deliver()
 		return 1, nil
 	}), flush.QueueOptions{})
-	recorder, recorderErr := kubeevents.NewRecorder(cfg, mgr.GetScheme(), "bench", flush.QueueOptions{})
-	if err := errors.Join(outboxErr, recorderErr); err != nil {
+	if err != nil {
 		return err
 	}
 	a.send = outbox.Send
-	err = errors.Join(mgr.Add(outbox), mgr.Add(recorder))
+	err = mgr.Add(outbox)
 	for i := range a.Hooks {
 		err = errors.Join(err, mgr.Add(flush.NewRunnable(fmt.Sprint("hook-", i), flush.ShutdownFunc(a.cleanUp))))
 	}
 	if err != nil {
 		return err
 	}
-	return a.runManager(manager.SetupSignalHandler(), mgr, recorder)
+	return a.runManager(manager.SetupSignalHandler(), mgr)
 }
 
-// onStock makes each cleanup a Runnable. It flushes the outbox after Start, since
+// runStock makes each cleanup a Runnable. It flushes the outbox after Start, since
 // a Runnable would have ended before the last requests.
-func onStock(a *app) error {
+func runStock(a *app) error {
 	cfg, opts, err := a.managerOptions()
 	if err != nil {
 		return err
 	}
 	opts.WebhookServer = webhook.NewServer(webhook.Options{Host: host, Port: a.Port, CertDir: a.Dir})
-	opts.GracefulShutdownTimeout = new(a.ceiling())
+	if a.Subject.Careful {
+		opts.GracefulShutdownTimeout = new(a.ceiling())
+	}
 	mgr, err := ctrl.NewManager(cfg, opts)
 	if err != nil {
 		return err
 	}
-	for range a.Hooks {
-		if err := mgr.Add(&stockHook{a}); err != nil {
-			return err
-		}
+	for range a.libraryHooks() {
+		err = errors.Join(err, mgr.Add(stockHook(a.cleanUp)))
 	}
-	ctx, stop := context.WithCancel(context.Background())
-	defer stop()
-	context.AfterFunc(ctrl.SetupSignalHandler(), func() {
-		time.Sleep(a.DrainDelay) // as a preStop sleep would
-		stop()
-	})
+	if a.Subject.Careful && a.Events > 0 {
+		err = errors.Join(err, mgr.Add(stockHook(pauseForEvents)))
+	}
+	if err != nil {
+		return err
+	}
 	defer a.openOutbox()()
-	return a.runManager(ctx, mgr, mgr.GetEventRecorder("bench"))
+	return a.runManager(ctrl.SetupSignalHandler(), mgr)
 }
 
-type stockHook struct{ app *app }
+// pauseForEvents keeps the recorder alive for a while. It offers no way to wait
+// for its writes.
+func pauseForEvents(context.Context) error {
+	time.Sleep(time.Second)
+	return nil
+}
 
-func (h *stockHook) Start(ctx context.Context) error {
+// stockHook is a Runnable that does its work when the manager stops.
+type stockHook func(context.Context) error
+
+func (h stockHook) Start(ctx context.Context) error {
 	<-ctx.Done()
-	return h.app.cleanUp(context.WithoutCancel(ctx))
+	return h(context.WithoutCancel(ctx))
 }
 
 // NeedLeaderElection puts the hook in the group that stops first.
-func (*stockHook) NeedLeaderElection() bool { return false }
+func (stockHook) NeedLeaderElection() bool { return false }
 
 func (a *app) managerOptions() (*rest.Config, ctrl.Options, error) {
 	ctrl.SetLogger(zap.New())
@@ -125,16 +156,29 @@ func (a *app) managerOptions() (*rest.Config, ctrl.Options, error) {
 	return cfg, ctrl.Options{
 		Metrics:        metricsserver.Options{BindAddress: "0"},
 		LeaderElection: a.Leader, LeaderElectionID: a.Name, LeaderElectionNamespace: a.Name,
-		LeaderElectionReleaseOnCancel: true,
+		LeaderElectionReleaseOnCancel: a.Subject != stock,
+		Cache:                         cache.Options{DefaultNamespaces: map[string]cache.Config{a.Name: {}}},
+		Controller:                    config.Controller{EnableWarmup: &a.Warmup},
 	}, err
 }
 
-func (a *app) runManager(ctx context.Context, mgr ctrl.Manager, recorder events.EventRecorder) error {
+func (a *app) runManager(ctx context.Context, mgr ctrl.Manager) error {
 	if a.Port != 0 {
 		mgr.GetWebhookServer().Register("/work", a)
 	}
+	if a.Leader {
+		err := ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(reconcile.Func(
+			func(context.Context, ctrl.Request) (ctrl.Result, error) {
+				reconciled.now()
+				return ctrl.Result{}, nil
+			}))
+		if err != nil {
+			return err
+		}
+	}
+	recorder := mgr.GetEventRecorder("bench")
 	go func() {
-		<-mgr.Elected()
+		mgr.GetCache().WaitForCacheSync(ctx) // Start has begun, also on a standby
 		time.Sleep(settle)
 		for i := range a.Events {
 			pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: a.Name, Name: fmt.Sprint("pod-", i)}}
@@ -148,10 +192,14 @@ func (a *app) runManager(ctx context.Context, mgr ctrl.Manager, recorder events.
 // settle lets a subject's goroutines reach their waits before the signal.
 const settle = 200 * time.Millisecond
 
-// onFx stops the cleanups, then the server, then the outbox. Fx runs hooks one at
+// runFx stops the cleanups, then the server, then the outbox. Fx runs hooks one at
 // a time, and this order is its fastest: requests in flight go on meanwhile.
-func onFx(a *app) error {
-	fx.New(fx.NopLogger, fx.StopTimeout(a.ceiling()), fx.Invoke(func(lc fx.Lifecycle) error {
+func runFx(a *app) error {
+	timeout := fx.DefaultTimeout
+	if a.Subject.Careful {
+		timeout = a.ceiling()
+	}
+	fx.New(fx.NopLogger, fx.StopTimeout(timeout), fx.Invoke(func(lc fx.Lifecycle) error {
 		lc.Append(fx.StopHook(a.openOutbox()))
 		if a.Port != 0 {
 			serve, shutDown, err := a.listen()
@@ -160,7 +208,7 @@ func onFx(a *app) error {
 			}
 			lc.Append(fx.StartStopHook(func() { go func() { _ = serve() }() }, shutDown))
 		}
-		for range a.Hooks {
+		for range a.libraryHooks() {
 			lc.Append(fx.Hook{OnStop: a.cleanUp})
 		}
 		lc.Append(fx.StartHook(func() { time.AfterFunc(settle, ready.now) }))
@@ -169,12 +217,12 @@ func onFx(a *app) error {
 	return nil
 }
 
-// onRun adds the cleanups before the server, as actors whose interrupt only
+// runOklog adds the cleanups before the server, as actors whose interrupt only
 // cancels. They then run beside the drain, which is the fastest order.
-func onRun(a *app) error {
+func runOklog(a *app) error {
 	var g run.Group
 	g.Add(run.SignalHandler(context.Background(), syscall.SIGTERM))
-	for range a.Hooks {
+	for range a.libraryHooks() {
 		ctx, cancel := context.WithCancel(context.Background())
 		g.Add(func() error {
 			<-ctx.Done()
@@ -207,11 +255,7 @@ func (a *app) listen() (serve func() error, shutDown func(context.Context) error
 	serve = func() error {
 		return server.ServeTLS(listener, filepath.Join(a.Dir, "tls.crt"), filepath.Join(a.Dir, "tls.key"))
 	}
-	shutDown = func(ctx context.Context) error {
-		time.Sleep(a.DrainDelay) // as a preStop sleep would
-		return server.Shutdown(ctx)
-	}
-	return serve, shutDown, err
+	return serve, server.Shutdown, err
 }
 
 func address(port int) string { return net.JoinHostPort(host, fmt.Sprint(port)) }

@@ -4,20 +4,23 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"slices"
 	"text/tabwriter"
+
+	"github.com/lastcall-k8s/lastcall/internal/testutil/stats"
 )
 
 // figures holds one value for each subject to which it applies.
 type figures map[subject]float64
 
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+var median = stats.Median[float64]
 
-func sum(values []float64) (total float64) {
+// mean is for losses: unlike the median, it shows a loss in a single run.
+func mean(values []float64) float64 {
+	total := 0.0
 	for _, v := range values {
 		total += v
 	}
-	return total
+	return total / float64(len(values))
 }
 
 // target is the range in which lastcall's figure must lie.
@@ -28,6 +31,9 @@ type target struct {
 
 func atMost(limit float64) *target  { return &target{fmt.Sprint("<= ", limit), 0, limit} }
 func atLeast(limit float64) *target { return &target{fmt.Sprint(">= ", limit), limit, math.MaxFloat64} }
+
+// orLess is for a difference, which may well be negative.
+func orLess(limit float64) *target { return &target{fmt.Sprint("<= ", limit), -math.MaxFloat64, limit} }
 
 type row struct {
 	title, format string
@@ -48,15 +54,15 @@ func (t *table) add(title, format string, f figures, target *target) {
 func (t *table) print(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprint(w, "Figure")
-	for _, s := range everyone {
-		fmt.Fprint(w, "\t", s)
+	for _, l := range libraries {
+		fmt.Fprint(w, "\t", l)
 	}
 	fmt.Fprintln(w, "\tTarget\tResult")
 	missed := 0
 	for _, r := range t.rows {
 		fmt.Fprint(w, r.title)
-		for _, s := range everyone {
-			fmt.Fprint(w, "\t", r.cell(s))
+		for _, l := range libraries {
+			fmt.Fprint(w, "\t", r.cell(l))
 		}
 		switch ours, measured := r.figures[lastcall]; {
 		case r.target == nil:
@@ -68,7 +74,7 @@ func (t *table) print(out io.Writer) error {
 			missed++
 		}
 	}
-	fmt.Fprintln(w)
+	fmt.Fprint(w, "\nA peer has two figures: with its defaults / set up with care.\n\n")
 	for _, note := range t.notes {
 		fmt.Fprintln(w, note)
 	}
@@ -78,10 +84,20 @@ func (t *table) print(out io.Writer) error {
 	return fmt.Errorf("%d target(s) missed", missed)
 }
 
-func (r row) cell(s subject) string {
+func (r row) cell(l library) string {
+	byDefault, careful := r.figure(subject{l, false}), r.figure(subject{l, true})
+	if l == onLastcall || byDefault == notMeasured && careful == notMeasured {
+		return byDefault
+	}
+	return byDefault + " / " + careful
+}
+
+const notMeasured = "-"
+
+func (r row) figure(s subject) string {
 	switch value, applies := r.figures[s]; {
 	case !applies:
-		return "-"
+		return notMeasured
 	case math.IsInf(value, 1):
 		return "never"
 	default:
