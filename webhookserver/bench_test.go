@@ -65,7 +65,7 @@ func BenchmarkAdmission(b *testing.B) {
 			againstStock.Throughput(b, p, "/validate", allow, func(c webtest.Client) {
 				req, _ := http.NewRequest(http.MethodPost, c.URL("/validate"), strings.NewReader(review))
 				req.Header.Set("Content-Type", "application/json")
-				if a := webtest.AnswerOf(c.RoundTrip(req)); !strings.Contains(a.Body, `"allowed":true`) {
+				if a := c.Do(req).Answer(); !strings.Contains(a.Body, `"allowed":true`) {
 					b.Errorf("got %+v", a)
 				}
 			})

@@ -191,9 +191,10 @@ func TestARegisteredStreamSaysGoodbye(t *testing.T) {
 			<-webhookserver.Stopping(req.Context())
 			fmt.Fprint(w, "goodbye ", req.Context().Err())
 		}))
-		resp, err := r.Client().Open("/events")
+		resp := r.Client().Open("/events")
+		expect.NoError(t, resp.Err)
 		r.Signal()
-		webtest.AnswerOf(resp, err).Want(t, 200, "goodbye <nil>")
+		resp.Answer().Want(t, 200, "goodbye <nil>")
 		r.WantExit(0)
 	})
 }

@@ -19,7 +19,7 @@ func (s *Server) acceptAll() error {
 			continue
 		}
 		// net/http logs a passing error, such as a lack of descriptors, and backs off.
-		passing, ok := err.(interface{ Temporary() bool }) //nolint:errorlint // This is net/http's own test.
+		passing, ok := err.(interface{ Temporary() bool })
 		if !ok || !passing.Temporary() || s.listener.stopped.Load() || !s.handoff.offer(accepted{err: err}) {
 			return err
 		}
@@ -51,25 +51,28 @@ func (s *Server) admit(nc net.Conn) {
 	case isClosed(s.closed): // Close may have passed this connection by.
 		c.drop()
 	case secure != nil:
-		go window.Guard(func() error { s.handshake(c, secure); return nil }, func(err error) {
-			if err != nil { // net/http also survives a panic in a function of the tls.Config.
-				s.log().Error(err, "TLS handshake panicked", window.PanicStack(err)...)
-				c.drop()
-			}
-		})
+		go window.Guard(func() error { return s.handshake(c, secure) }, func(err error) { s.afterHandshake(c, secure, err) })
 	default:
 		s.handOver(c, newPlaintext(socket{nc, c}, c))
 	}
 }
 
-// handshake gives net/http a failed connection too. Its own call of Handshake
-// gets the same error, which it logs and answers in its usual way.
-func (s *Server) handshake(c *conn, secure *tls.Conn) {
+func (s *Server) handshake(c *conn, secure *tls.Conn) error {
 	// Setting a deadline fails only on a broken connection, and then so does the handshake.
 	_ = secure.SetDeadline(handshakeDeadline(s.http))
-	err := secure.HandshakeContext(context.WithValue(c.ctx, http.LocalAddrContextKey, secure.LocalAddr()))
-	_ = secure.SetDeadline(time.Time{})
-	if c.closing.Load() && c.server.stopping() { // The drain gave up on it, which is nothing to log.
+	defer func() { _ = secure.SetDeadline(time.Time{}) }()
+	return secure.HandshakeContext(context.WithValue(c.ctx, http.LocalAddrContextKey, secure.LocalAddr()))
+}
+
+// afterHandshake gives net/http a failed connection too. Its own call of Handshake
+// gets the same error, which it logs and answers in its usual way.
+func (s *Server) afterHandshake(c *conn, secure *tls.Conn, err error) {
+	if stack := window.PanicStack(err); stack != nil { // net/http also survives a panic in a function of the tls.Config.
+		s.log().Error(err, "TLS handshake panicked", stack...)
+		c.drop()
+		return
+	}
+	if c.closing.Load() && s.stopping() { // The drain gave up on it, which is nothing to log.
 		return
 	}
 

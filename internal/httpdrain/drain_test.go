@@ -386,7 +386,7 @@ func TestAHandlerIsAwaitedAfterItsClientHasLeft(t *testing.T) {
 		req, err := http.NewRequestWithContext(ctx, http.MethodGet, r.URL("/"), nil)
 		expect.NoError(t, err)
 		c := r.start().Client()
-		expect.Error(t, webtest.AnswerOf(c.RoundTrip(req)).Err)
+		expect.Error(t, c.Do(req).Answer().Err)
 		webtest.Pass(0)
 		c.CloseIdleConnections()
 		r.Signal()
@@ -420,11 +420,11 @@ func TestASlowReaderGetsTheWholeReply(t *testing.T) {
 		r.handle("/", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, body) })
 		c := r.start().Client()
 		c.Transport.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerStream: 16 << 10}
-		resp, err := c.Open("/")
-		expect.NoError(t, err)
+		resp := c.Open("/")
+		expect.NoError(t, resp.Err)
 		r.Signal()
 		resp.Body = slowBody{resp.Body, 4 << 10, 50 * time.Millisecond}
-		webtest.AnswerOf(resp, nil).Want(t, 200, body)
+		resp.Answer().Want(t, 200, body)
 		expect.NoError(t, r.Wait())
 		r.WantTook(2*time.Second, webtest.Ceiling)
 	})

@@ -51,8 +51,10 @@ func (c *conn) nextStepOfIdleHTTP2() (step, time.Time) {
 		return giveUp, c.since.Add(goAwayWait)
 	case c.http2.writing:
 		return keepWaiting, time.Time{}
+	case c.since.Add(goAwayWait).After(c.ending.latest): // The last reply may still be in a buffer.
+		return giveUp, c.since.Add(goAwayWait)
 	default:
-		return giveUp, later(c.ending.latest, c.since.Add(goAwayWait))
+		return giveUp, c.ending.latest
 	}
 }
 

@@ -54,7 +54,7 @@ func TestNoHTTP2StreamBreaksOrRepeats(t *testing.T) {
 					for last := false; !last; inStride() {
 						last = !old.Running()
 						req, _ := http.NewRequest(http.MethodPost, c.URL("/"), strings.NewReader("order"))
-						webtest.AnswerOf(c.RoundTrip(req)).Want(t, 200, "")
+						c.Do(req).Answer().Want(t, 200, "")
 						answered.Add(1)
 					}
 				})

@@ -126,10 +126,11 @@ func TestAShutdownHookEndsAStreamAfterTheDelay(t *testing.T) {
 			<-shutDown
 			fmt.Fprint(w, "goodbye")
 		})
-		resp, err := r.start().Client().Open("/")
+		resp := r.start().Client().Open("/")
+		expect.NoError(t, resp.Err)
 		webtest.Pass(0)
 		r.Signal()
-		webtest.AnswerOf(resp, err).Want(t, 200, "goodbye")
+		resp.Answer().Want(t, 200, "goodbye")
 		r.WantExit(2 * time.Second)
 	})
 }

@@ -79,11 +79,11 @@ func TestAFileReachesASlowReader(t *testing.T) {
 	webtest.WriteFile(t, dir, "big", body)
 	onLoopback(t, webtest.All, func(t *testing.T, r *rig) {
 		r.handle("/big", func(w http.ResponseWriter, req *http.Request) { http.ServeFile(w, req, filepath.Join(dir, "big")) })
-		resp, err := r.start().Client().Open("/big")
-		expect.NoError(t, err)
+		resp := r.start().Client().Open("/big")
+		expect.NoError(t, resp.Err)
 		r.Signal()
 		resp.Body = slowBody{resp.Body, 128 << 10, 100 * time.Microsecond}
-		webtest.AnswerOf(resp, nil).Want(t, 200, body)
+		resp.Answer().Want(t, 200, body)
 		expect.NoError(t, r.Wait())
 	})
 }

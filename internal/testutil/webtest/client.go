@@ -36,18 +36,27 @@ func (r *Rig) Client() Client {
 	return c
 }
 
+// Reply is a reply whose body has not been read, or why there was none.
+type Reply struct {
+	*http.Response
+	Err error
+}
+
+// Do sends a request, and returns once the header has come.
+func (c Client) Do(req *http.Request) (r Reply) {
+	r.Response, r.Err = c.RoundTrip(req) //nolint:bodyclose // Answer closes it.
+	return r
+}
+
 // Open posts, and returns once the header has come.
-func (c Client) Open(path string) (*http.Response, error) {
-	req, err := http.NewRequest(http.MethodPost, c.URL(path), struct{ io.Reader }{strings.NewReader("order")})
-	if err != nil {
-		return nil, err
-	}
+func (c Client) Open(path string) Reply {
+	req := expect.Must(http.NewRequest(http.MethodPost, c.URL(path), struct{ io.Reader }{strings.NewReader("order")}))
 	req.ContentLength = int64(len("order"))
-	return c.RoundTrip(req)
+	return c.Do(req)
 }
 
 // Post posts, and reads the whole answer.
-func (c Client) Post(path string) Answer { return AnswerOf(c.Open(path)) }
+func (c Client) Post(path string) Answer { return c.Open(path).Answer() }
 
 // PostLater posts in the background.
 func (c Client) PostLater(path string) <-chan Answer {
@@ -64,14 +73,14 @@ type Answer struct {
 	Err    error
 }
 
-// AnswerOf reads and closes a reply.
-func AnswerOf(resp *http.Response, err error) Answer {
-	if err != nil {
-		return Answer{Err: err}
+// Answer reads and closes the reply.
+func (r Reply) Answer() Answer {
+	if r.Err != nil {
+		return Answer{Err: r.Err}
 	}
-	defer resp.Body.Close()
-	body, err := io.ReadAll(resp.Body)
-	return Answer{resp.StatusCode, string(body), resp.Close, err}
+	defer r.Body.Close()
+	body, err := io.ReadAll(r.Body)
+	return Answer{r.StatusCode, string(body), r.Close, err}
 }
 
 // Want checks the answer, and returns it.
@@ -126,7 +135,10 @@ func (w *Wire) Send(text string) *Wire {
 }
 
 // Answer reads the next HTTP/1 reply.
-func (w *Wire) Answer() Answer { return AnswerOf(http.ReadResponse(w.In, nil)) }
+func (w *Wire) Answer() Answer {
+	resp, err := http.ReadResponse(w.In, nil) //nolint:bodyclose // Reply.Answer closes it.
+	return Reply{resp, err}.Answer()
+}
 
 // AwaitClose reads to the end of the connection, and returns how long that took.
 func (w *Wire) AwaitClose() time.Duration {
