@@ -84,7 +84,7 @@ func TestAfterTheChecklistNothingIsLost(t *testing.T) {
 
 	lease := expect.Must(p.api.CoordinationV1().Leases(p.namespace).Get(t.Context(), operatorName, metav1.GetOptions{}))
 	expect.Equal(t, "the Lease's holder", ptr.Deref(lease.Spec.HolderIdentity, ""), "")
-	if report := p.file("report"); !strings.Contains(report, `"outcome":"finished"`) {
+	if report := p.file("report"); !strings.Contains(report, `{"lastcall":1,"outcome":"finished",`) {
 		t.Errorf("the report is %s", report)
 	}
 	for _, part := range []string{unprotected, "forbidden", `"level":"error"`} {

@@ -1,5 +1,5 @@
-// Command operator is what lastcall leaves of a kubebuilder main.go, cut down to
-// the lines that docs/adopting.md talks about.
+// Command operator is a kubebuilder main.go after the short diff in
+// docs/adopting.md, cut down to the lines that the guide shows.
 package main
 
 import (
@@ -10,11 +10,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/flush/kubeevents"
 	"github.com/lastcall-k8s/lastcall/flush/slack"
 	"github.com/lastcall-k8s/lastcall/manager"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
+
+var setupLog = ctrl.Log.WithName("setup")
 
 func main() {
 	var webhookPort int
@@ -28,8 +29,7 @@ func main() {
 	webhookServer := webhookserver.New(webhookServerOptions)
 
 	mgr, err := manager.New(ctrl.GetConfigOrDie(), ctrl.Options{
-		WebhookServer:                 webhookServer,
-		LeaderElectionReleaseOnCancel: true,
+		WebhookServer: webhookServer,
 	}, manager.Options{})
 	must(err)
 
@@ -39,18 +39,15 @@ func main() {
 	must(err)
 	must(mgr.Add(alerts))
 
-	recorder, err := kubeevents.NewRecorder(mgr.GetConfig(), mgr.GetScheme(), "order-controller", flush.QueueOptions{})
-	must(err)
-	must(mgr.Add(recorder))
-
 	if err := mgr.Start(manager.SetupSignalHandler()); err != nil {
-		must(err)
+		setupLog.Error(err, "Failed to run the manager")
+		os.Exit(1)
 	}
 }
 
 func must(err error) {
 	if err != nil {
-		ctrl.Log.Error(err, "Exiting")
+		setupLog.Error(err, "Failed to set up")
 		os.Exit(1)
 	}
 }
