@@ -7,6 +7,7 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"os"
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/slack"
@@ -42,4 +43,12 @@ func Example() {
 		log.Panic(err)
 	}
 	// Output: &lt;!channel&gt; notifies nobody
+}
+
+func ExampleOptions() {
+	sink, err := slack.New(slack.Options{WebhookURL: os.Getenv("SLACK_WEBHOOK_URL"), MaxLength: 2000})
+	if err != nil {
+		log.Fatal(err)
+	}
+	_ = sink // give it to flush.NewQueue
 }
