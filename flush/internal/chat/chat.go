@@ -132,8 +132,8 @@ func (s *Sink) sendParts(ctx context.Context, batch []flush.Item[string]) error 
 
 // sendDigest posts leading messages in one call. If the text may be at fault it
 // halves the digest, so that it blames batch[0] only after a call with nothing
-// else. It does so at once after a refusal, and on the queue's next attempt after
-// a failure, which is more likely an outage.
+// else. The first failure of a digest is probably a short outage, so it goes back
+// to the queue, whose next attempt begins the search.
 func (s *Sink) sendDigest(ctx context.Context, batch []flush.Item[string]) error {
 	for {
 		known := s.recall(batch[0])
@@ -148,9 +148,12 @@ func (s *Sink) sendDigest(ctx context.Context, batch []flush.Item[string]) error
 			return err
 		case doubt == fault.Failure:
 			s.remember(batch[0], progress{digestLimit: take / 2})
-			return fault.Mark(err, fault.Certain)
+			if known.digestLimit == 0 {
+				return fault.Mark(err, fault.Certain)
+			}
+		default:
+			s.remember(batch[0], progress{suspects: take})
 		}
-		s.remember(batch[0], progress{suspects: take})
 	}
 }
 

@@ -30,6 +30,7 @@ func newSink(send func(text string) error) *Sink {
 func TestGoodMessagesArriveOnceAndInOrderAmongFaults(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		kinds := rapid.SliceOfN(rapid.SampledFrom([]string{"ok", "ok", "ok", "long", "BAD", "blank"}), 1, 60).Draw(rt, "kinds")
+		kinds = append(kinds, "ok") // or the queue could not tell bad messages at the end from a bad destination
 		outages := rapid.SliceOfN(rapid.Bool(), 0, 20).Draw(rt, "outages")
 		var texts []string
 		var want, got strings.Builder
