@@ -49,7 +49,7 @@ help: ## List the targets.
 ##@ Try it
 
 .PHONY: demo
-demo: build $(ASSETS) ## Send the operator a real SIGTERM on an embedded control plane.
+demo: build $(ASSETS) ## Send the operator a real SIGTERM and SIGKILL on an embedded control plane.
 	$(GO) build -o bin/demo ./hack/demo
 	$(WITH_ASSETS) bin/demo -manager bin/manager -webhook config/webhook/manifests.yaml
 

@@ -27,19 +27,36 @@ const (
 	kills               = 40
 )
 
-// An act is one life of the operator.
+// A trouble is what goes wrong in an act.
+type trouble int
+
+const (
+	chatSlow trouble = iota
+	chatDown
+	killedWithChatDown
+)
+
+// An act is one end of the operator.
 type act struct {
 	title    string
-	workload string // names the killed Pods
-	chatDown bool
+	workload string // starts the names of the killed Pods
+	trouble  trouble
 }
 
 var acts = []act{
-	{title: "Act 1: SIGTERM with requests in flight and messages queued", workload: "checkout"},
-	{title: "Act 2: the same, with the chat service down", workload: "billing", chatDown: true},
+	{"Act 1: SIGTERM with requests in flight and messages queued", "checkout", chatSlow},
+	{"Act 2: the same, with the chat service down", "billing", chatDown},
+	{"Act 3: SIGKILL with the chat service down, and a store in Secrets", "search", killedWithChatDown},
 }
 
 func (a act) play(ctx context.Context, s *stage) (counts, error) {
+	if a.trouble == killedWithChatDown {
+		return a.playSIGKILL(ctx, s)
+	}
+	return a.playSIGTERM(ctx, s)
+}
+
+func (a act) playSIGTERM(ctx context.Context, s *stage) (counts, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	line := newTimeline()
@@ -53,21 +70,9 @@ func (a act) play(ctx context.Context, s *stage) (counts, error) {
 		return counts{}, err
 	}
 	defer op.kill()
-	if err := op.await(ctx, "become ready", func() bool { return op.ready(ctx) && s.traffic.Admit(ctx) == nil }); err != nil {
+	if err := a.fillQueue(ctx, s, op, chat); err != nil {
 		return counts{}, err
 	}
-	line.say("operator", "is ready, and its webhook answers")
-
-	for n := range kills {
-		if err := s.traffic.Kill(ctx, a.pod(n)); err != nil {
-			return counts{}, err
-		}
-	}
-	line.say("cluster", "kills %d pods at the end of their grace periods", kills)
-	if err := op.await(ctx, "see every kill", func() bool { return op.log.counts().sent >= kills }); err != nil {
-		return counts{}, err
-	}
-	line.say("operator", "has queued %d messages for the chat, which has taken %d", op.log.counts().sent, len(chat.Lines()))
 	stopAdmissions := traffic.Steady(admissionsPerSecond, func(int) error { return s.traffic.Admit(ctx) })
 	defer stopAdmissions()
 	line.say("cluster", "sends %d admissions a second", admissionsPerSecond)
@@ -78,6 +83,7 @@ func (a act) play(ctx context.Context, s *stage) (counts, error) {
 	}
 	line.say("client", "sends half of a slow request")
 
+	line.signal()
 	if err := op.terminate(); err != nil {
 		return counts{}, err
 	}
@@ -101,31 +107,57 @@ func (a act) play(ctx context.Context, s *stage) (counts, error) {
 	if slowErr != nil {
 		c.failures = append(c.failures, fmt.Errorf("the slow request: %w", slowErr))
 	}
-	c.delivered, c.repeated = a.arrivals(chat)
-	c.chatMessages = len(chat.Messages())
-	if lines := chat.Lines(); len(lines) > 0 {
-		c.sample = lines[0]
-	}
+	a.countChat(&c, chat)
 	return c, ctx.Err()
 }
 
-func (a act) pod(n int) string { return fmt.Sprintf("%s-%02d", a.workload, n) }
-
-// arrivals counts the kills that the chat has heard of, and the repeats.
-func (a act) arrivals(chat *botapi.Server) (delivered, repeated int) {
-	text := strings.Join(chat.Lines(), "\n")
+// fillQueue gives a new operator something to report.
+func (a act) fillQueue(ctx context.Context, s *stage, op *operator, chat *botapi.Server) error {
+	if err := op.await(ctx, "become ready", func() bool { return op.ready(ctx) && s.traffic.Admit(ctx) == nil }); err != nil {
+		return err
+	}
+	op.line.say("operator", "is ready, and its webhook answers")
 	for n := range kills {
-		if times := strings.Count(text, "of pod "+a.pod(n)+" "); times > 0 {
-			delivered, repeated = delivered+1, repeated+times-1
+		if err := s.traffic.Kill(ctx, a.pod(n)); err != nil {
+			return err
 		}
 	}
-	return delivered, repeated
+	op.line.say("cluster", "kills %d pods at the end of their grace periods", kills)
+	if err := op.await(ctx, "see every kill", func() bool { return op.log.counts().sent >= kills }); err != nil {
+		return err
+	}
+	op.line.say("operator", "has queued %d messages for the chat, which has taken %d", op.log.counts().sent, len(chat.Lines()))
+	return nil
+}
+
+// pod names a Pod. It has no owner, so it is a workload of its own, and gets a
+// line of its own in the chat.
+func (a act) pod(n int) string { return fmt.Sprintf("%s-%02d", a.workload, n) }
+
+// countChat adds to c what the chat has received.
+func (a act) countChat(c *counts, chat *botapi.Server) {
+	lines := chat.Lines()
+	c.delivered, c.repeated = a.reports(strings.Join(lines, "\n"))
+	c.chatMessages = len(chat.Messages())
+	if len(lines) > 0 {
+		c.sample = lines[0]
+	}
+}
+
+// reports counts the kills that text tells of, and the repeats.
+func (a act) reports(text string) (told, repeated int) {
+	for n := range kills {
+		if times := strings.Count(text, "of pod "+a.pod(n)+" "); times > 0 {
+			told, repeated = told+1, repeated+times-1
+		}
+	}
+	return told, repeated
 }
 
 // chatHandler holds every call until the signal, so that the whole backlog is
 // still queued then, however fast the machine.
 func (a act) chatHandler(ctx context.Context, chat *botapi.Server, line *timeline) http.Handler {
-	if a.chatDown {
+	if a.trouble == chatDown {
 		chat.SetMode(botapi.BadGateway)
 		line.say("chat", "is down: it answers 502")
 		return chat

@@ -1,5 +1,6 @@
-// Command demo sends the real operator a real SIGTERM, with requests in flight and
-// messages queued, and checks what became of them. `make demo` runs it.
+// Command demo sends the real operator a real SIGTERM or SIGKILL, with requests in
+// flight and messages queued, and checks what became of them.
+// `make demo` runs it.
 //
 // Everything is on loopback: an embedded control plane, and a stand-in for the
 // Telegram Bot API. The demo plays the kubelet's part.
@@ -19,8 +20,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/lastcall-k8s/lastcall/flush/secretstore"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/traffic"
 )
+
+const namespace = "default"
 
 // stage is what the acts share.
 type stage struct {
@@ -28,6 +32,7 @@ type stage struct {
 	kubeconfig string
 	webhook    *envtest.WebhookInstallOptions
 	traffic    *traffic.Source
+	store      *secretstore.Store
 }
 
 func main() {
@@ -74,7 +79,10 @@ func run(ctx context.Context, binary, manifest string) (err error) {
 	if err := os.WriteFile(s.kubeconfig, env.KubeConfig, 0o600); err != nil {
 		return err
 	}
-	if s.traffic, err = traffic.New(cfg, "default"); err != nil {
+	if s.traffic, err = traffic.New(cfg, namespace); err != nil {
+		return err
+	}
+	if s.store, err = secretstore.New(cfg, secretstore.Options{Namespace: namespace}); err != nil {
 		return err
 	}
 	for _, a := range acts {
@@ -84,7 +92,7 @@ func run(ctx context.Context, binary, manifest string) (err error) {
 			return errors.Join(context.Cause(ctx), err)
 		}
 		counts.print(os.Stdout)
-		if err := counts.check(a.chatDown); err != nil {
+		if err := counts.check(a.trouble); err != nil {
 			return fmt.Errorf("the counts are wrong:\n%w", err)
 		}
 	}

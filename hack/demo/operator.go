@@ -27,7 +27,7 @@ type operator struct {
 	exitAfter time.Duration // from the signal; set before exited is closed
 }
 
-func startOperator(ctx context.Context, s *stage, chatURL string, line *timeline) (*operator, error) {
+func startOperator(ctx context.Context, s *stage, chatURL string, line *timeline, flags ...string) (*operator, error) {
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return nil, err
@@ -40,6 +40,7 @@ func startOperator(ctx context.Context, s *stage, chatURL string, line *timeline
 		"--webhook-cert-path", s.webhook.LocalServingCertDir, "--webhook-port", strconv.Itoa(s.webhook.LocalServingPort),
 		"--grace-period", gracePeriod.String(), "--drain-delay", drainDelay.String(),
 		"--telegram-base-url", chatURL, "--telegram-chat-id", "-1001234567890")
+	op.cmd.Args = append(op.cmd.Args, flags...)
 	// Nothing is inherited: the user's variables may name a real chat.
 	op.cmd.Env = []string{"TELEGRAM_BOT_TOKEN=" + botapi.Token}
 	stderr, err := op.cmd.StderrPipe()
@@ -65,7 +66,6 @@ func startOperator(ctx context.Context, s *stage, chatURL string, line *timeline
 
 // terminate does what a kubelet does: SIGTERM now, SIGKILL after the grace period.
 func (op *operator) terminate() error {
-	op.line.signal()
 	op.line.say("kubelet", "sends SIGTERM; SIGKILL follows in %v", gracePeriod)
 	time.AfterFunc(gracePeriod, op.kill)
 	return op.cmd.Process.Signal(syscall.SIGTERM)
