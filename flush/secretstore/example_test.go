@@ -3,6 +3,7 @@ package secretstore_test
 import (
 	"context"
 	"log"
+	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
 
@@ -20,7 +21,7 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	alerts, err := flush.NewQueue("alerts", sink, flush.QueueOptions{Store: store})
+	alerts, err := flush.NewQueue("alerts", sink, flush.QueueOptions{Store: store, SyncAfter: time.Second})
 	if err != nil {
 		log.Fatal(err)
 	}
