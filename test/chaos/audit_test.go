@@ -3,9 +3,11 @@
 package chaos
 
 import (
+	"strings"
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/test/chaos/internal/replica"
 )
 
 // history is everything that the replicas reported about one message.
@@ -13,20 +15,26 @@ type history struct {
 	sender      *process
 	from, until time.Time // around its Send
 	first       *flush.Item[string]
+	accepted    bool // Send returned nil
+	confirmed   bool // and a later Sync did too
 	parked      bool // the store confirmed a blob with it
-	troubled    bool // a replica that held it was killed, or had a write fail
+	troubled    bool // a replica that held it was killed, was cut off, or had a write fail
 	deliveries  int
 }
 
-type totals struct{ Sent, HandedOver, Duplicated, Kills, Errors, LostRaces int }
+type totals struct{ Sent, Confirmed, HandedOver, Duplicated, Rejected, Kills, Errors, LostRaces int }
+
+func (f *fleet) wantHandedOverOnce(count int) {
+	if sum := f.audit(); sum.HandedOver != count || sum.Duplicated != 0 {
+		f.t.Errorf("want %d messages handed over once each, got %+v", count, sum)
+	}
+}
 
 // audit checks the promises of the hand-over, once every replica has ended.
 func (f *fleet) audit() (sum totals) {
 	messages := map[string]*history{}
 	for _, p := range f.processes {
-		for _, e := range p.all("sent") {
-			messages[e.Items[0].Value] = &history{sender: p, from: e.Items[0].Time, until: e.Items[1].Time}
-		}
+		noteSends(p, messages, &sum)
 	}
 	for _, p := range f.processes {
 		f.replay(p, messages, &sum)
@@ -35,6 +43,9 @@ func (f *fleet) audit() (sum totals) {
 	missing, ids := map[*process]int64{}, map[string]string{}
 	for value, h := range messages {
 		switch {
+		case !h.accepted || strings.Contains(value, replica.PoisonMark):
+		case h.deliveries == 0 && h.confirmed:
+			f.t.Errorf("%s was confirmed by Sync and then lost", value)
 		case h.deliveries == 0 && h.parked:
 			f.t.Errorf("%s was parked and then lost", value)
 		case h.deliveries == 0:
@@ -52,7 +63,7 @@ func (f *fleet) audit() (sum totals) {
 		}
 		ids[h.first.ID] = value
 		const slack = 100 * time.Millisecond // between readings of the wall and monotonic clocks
-		if at := h.first.Time; at.Before(h.from.Add(-slack)) || at.After(h.until.Add(slack)) {
+		if at := h.first.Time; at.Before(h.from.Add(-slack)) || h.accepted && at.After(h.until.Add(slack)) {
 			f.t.Errorf("%s was sent at %v, but has the time %v", value, h.from, at)
 		}
 	}
@@ -61,18 +72,42 @@ func (f *fleet) audit() (sum totals) {
 			f.auditExit(p, missing[p])
 		}
 	}
-	sum.Sent = len(messages)
 	return sum
 }
 
+func noteSends(p *process, messages map[string]*history, sum *totals) {
+	var unconfirmed []*history
+	for _, e := range p.all("sending", "sent", "synced") {
+		switch e.Kind {
+		case "sending":
+			messages[e.Items[0].Value] = &history{sender: p, from: e.Items[0].Time}
+		case "sent":
+			h := messages[e.Items[0].Value]
+			h.accepted, h.until = true, e.Items[0].Time
+			unconfirmed = append(unconfirmed, h)
+			sum.Sent++
+		case "synced":
+			for _, h := range unconfirmed {
+				h.confirmed = true
+			}
+			sum.Confirmed += len(unconfirmed)
+			unconfirmed = nil
+		}
+	}
+}
+
 func (f *fleet) replay(p *process, messages map[string]*history, sum *totals) {
-	errors := len(p.all("error"))
-	sum.Errors += errors
+	sum.Errors += len(p.all("error"))
+	for _, e := range p.all("exit") {
+		sum.Rejected += int(e.Stats.Rejected)
+	}
+	// The first release knows no heartbeats, so it takes blobs whose owner lives.
+	troubled := p.troubled() || p.plan.Released
 	sum.LostRaces += len(p.all("lost race"))
 	if p.killed() {
 		sum.Kills++
 	}
-	for _, e := range p.all("offer", "deliver", "get", "put") {
+	for _, e := range p.all("offer", "deliver", "get", "put", "copy") {
 		for _, item := range e.Items {
 			h := messages[item.Value]
 			if h == nil {
@@ -85,8 +120,8 @@ func (f *fleet) replay(p *process, messages map[string]*history, sum *totals) {
 			if item.ID != h.first.ID || !item.Time.Equal(h.first.Time) {
 				f.t.Errorf("%+v became %+v in %s", *h.first, item, p.plan.Name)
 			}
-			h.parked = h.parked || e.Kind == "put"
-			h.troubled = h.troubled || p.killed() || errors > 0
+			h.parked = h.parked || e.Kind == "put" || e.Kind == "copy"
+			h.troubled = h.troubled || troubled
 			if e.Kind == "deliver" {
 				h.deliveries++
 				if h.deliveries == 1 && h.sender != p {
@@ -104,7 +139,7 @@ func (f *fleet) auditExit(p *process, missing int64) {
 		return
 	}
 	s := exit[0].Stats
-	if s.Pending != 0 || s.Accepted != s.Delivered+s.Parked+s.Abandoned {
+	if s.Pending != 0 || s.Accepted != s.Delivered+s.Rejected+s.Parked+s.Abandoned {
 		f.t.Errorf("%s left with %+v", p.plan.Name, s)
 	}
 	if missing > s.Abandoned || s.Abandoned > 0 && !exit[0].Failed {

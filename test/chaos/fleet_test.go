@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"slices"
@@ -15,17 +16,30 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/client-go/tools/clientcmd"
+
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/dirstore"
+	"github.com/lastcall-k8s/lastcall/flush/secretstore"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/test/chaos/internal/replica"
 )
 
-const patience = 90 * time.Second
+const patience = 3 * time.Minute
+
+type (
+	plan  = replica.Plan
+	event = replica.Event
+)
 
 // fleet is the replicas that share one store, past and present.
 type fleet struct {
 	t     *testing.T
-	at    location
+	at    replica.Location
 	store flush.Store
+
+	releasedBinary string // for plans that ask for the first release
+	realExpiry     bool   // a dead replica's blobs come free only as time passes
 
 	mu        sync.Mutex
 	processes []*process
@@ -41,8 +55,17 @@ type process struct {
 	events []event
 }
 
-func newFleet(t *testing.T, at location) *fleet {
-	f := &fleet{t: t, at: at, store: at.open(nil)}
+func openStore(at replica.Location, wrap func(http.RoundTripper) http.RoundTripper) flush.Store {
+	if at.Dir != "" {
+		return expect.Must(dirstore.New(at.Dir))
+	}
+	cfg := expect.Must(clientcmd.RESTConfigFromKubeConfig(at.Kubeconfig))
+	cfg.Wrap(wrap)
+	return expect.Must(secretstore.New(cfg, secretstore.Options{Namespace: at.Namespace}))
+}
+
+func newFleet(t *testing.T, at replica.Location) *fleet {
+	f := &fleet{t: t, at: at, store: openStore(at, nil)}
 	t.Cleanup(func() {
 		for _, p := range f.processes {
 			<-p.ended // the end of the test's context kills it
@@ -51,7 +74,7 @@ func newFleet(t *testing.T, at location) *fleet {
 				for _, e := range p.events {
 					kinds = append(kinds, e.Kind)
 				}
-				p.plan.Store = location{}
+				p.plan.Store = replica.Location{}
 				t.Logf("%+v: %v\n%s\n%s", p.plan, p.cmd.ProcessState, strings.Join(slices.Compact(kinds), ", "), &p.stderr)
 			}
 		}
@@ -63,16 +86,21 @@ func (f *fleet) start(plan plan) *process {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	plan.Store, plan.Name = f.at, fmt.Sprint("replica-", len(f.processes))
-	grace := "60"
-	if plan.Silent {
+	grace, binary := "120", os.Args[0]
+	if plan.Outage == replica.Silent && plan.KillAfter == "" {
 		grace = "1"
 	}
-	p := &process{plan: plan, cmd: exec.CommandContext(f.t.Context(), os.Args[0]), ended: make(chan struct{})}
-	p.cmd.Env = append(os.Environ(), planVar+"="+string(expect.Must(json.Marshal(plan))),
+	if plan.Released {
+		binary = f.releasedBinary
+	}
+	p := &process{plan: plan, cmd: exec.CommandContext(f.t.Context(), binary), ended: make(chan struct{})}
+	p.cmd.Env = append(os.Environ(), replica.PlanVar+"="+string(expect.Must(json.Marshal(plan))),
 		"LASTCALL_GRACE_PERIOD="+grace, "GORACE=atexit_sleep_ms=0 halt_on_error=1")
 	p.cmd.Stderr = &p.stderr
 	lines := json.NewDecoder(expect.Must(p.cmd.StdoutPipe()))
-	check(p.cmd.Start())
+	if err := p.cmd.Start(); err != nil {
+		panic(err)
+	}
 	f.processes = append(f.processes, p)
 	go func() {
 		defer close(p.ended)
@@ -116,6 +144,22 @@ func (p *process) reaches(kind string) {
 	p.await(patience, func() bool { return len(p.all(kind)) > 0 })
 }
 
+// awaitEvent is reaches for an event that the test depends on.
+func (f *fleet) awaitEvent(p *process, kind string) {
+	if p.reaches(kind); len(p.all(kind)) == 0 {
+		f.t.Errorf("%s never reported %q", p.plan.Name, kind)
+	}
+}
+
+func (p *process) delivered(value string) bool {
+	return slices.ContainsFunc(p.all("deliver"), func(e event) bool {
+		return slices.ContainsFunc(e.Items, func(item flush.Item[string]) bool { return item.Value == value })
+	})
+}
+
+// troubled tells whether the process may have left the store untidy.
+func (p *process) troubled() bool { return p.killed() || len(p.all("error", "cut off")) > 0 }
+
 func (p *process) killed() bool {
 	return p.cmd.ProcessState.Sys().(syscall.WaitStatus).Signal() == syscall.SIGKILL
 }
@@ -131,52 +175,61 @@ func (f *fleet) stop(p *process, signal syscall.Signal) {
 		_ = p.cmd.Process.Signal(syscall.SIGQUIT)
 		<-p.ended
 	}
-	if p.killed() || len(p.all("error")) > 0 {
-		f.expireClaims(p)
+	if p.troubled() && !f.realExpiry {
+		f.expireKeys(p)
 	}
 }
 
-// expireClaims does at once what 30 s would do to a dead process's claims,
-// whose keys are ORDER-NONCE-EXPIRY.
-func (f *fleet) expireClaims(dead *process) {
+// expireKeys does at once what half a minute would do to the keys of a dead
+// process, whose third part is their expiry.
+func (f *fleet) expireKeys(dead *process) {
 	ctx := f.t.Context()
-	for _, key := range expect.Must(f.store.List(ctx, queueName)) {
+	for _, key := range expect.Must(f.store.List(ctx, replica.QueueName)) {
 		parts := strings.Split(key, "-")
 		if len(parts) != 3 || !slices.ContainsFunc(dead.all("key"), func(e event) bool { return e.Key == key }) {
 			continue
 		}
-		if blob, err := f.store.Get(ctx, queueName, key); err == nil {
-			check(f.store.Put(ctx, queueName, parts[0]+"-"+parts[1]+"-1", blob))
-			_ = f.store.Delete(ctx, queueName, key) // it may have expired meanwhile, and been taken
+		if blob, err := f.store.Get(ctx, replica.QueueName, key); err == nil {
+			if err := f.store.Put(ctx, replica.QueueName, parts[0]+"-"+parts[1]+"-1", blob); err != nil {
+				f.t.Error(err)
+			}
+			_ = f.store.Delete(ctx, replica.QueueName, key) // it may have been taken meanwhile
 		}
 	}
 }
 
 // park has a replica park messages of its own.
-func (f *fleet) park(count int) {
-	p := f.start(plan{Send: count})
+func (f *fleet) park(plan plan) {
+	p := f.start(plan)
 	p.reaches("outage")
 	f.stop(p, syscall.SIGTERM)
-	if exit := p.all("exit"); len(exit) != 1 || exit[0].Stats.Parked < int64(count) {
-		f.t.Errorf("%s was to park %d messages: %+v", p.plan.Name, count, exit)
+	if exit := p.all("exit"); len(exit) != 1 || exit[0].Stats.Parked < int64(plan.Send) {
+		f.t.Errorf("%s was to park %d messages: %+v", p.plan.Name, plan.Send, exit)
 	}
 }
 
-// drain has healthy replicas compete until the store is empty.
-func (f *fleet) drain(replicas int) {
+// drain has replicas with healthy sinks compete until the store is empty.
+func (f *fleet) drain(plans ...plan) {
 	var running []*process
-	for range replicas {
-		running = append(running, f.start(plan{SinkTakes: -1}))
+	for _, plan := range plans {
+		plan.SinkTakes = -1
+		running = append(running, f.start(plan))
 	}
-	empty := func() bool {
-		time.Sleep(50 * time.Millisecond)
-		// A folder's listing can miss a blob that moves while it is read.
-		return len(expect.Must(f.store.List(f.t.Context(), queueName)))+len(expect.Must(f.store.List(f.t.Context(), queueName))) == 0
-	}
-	if !running[0].await(patience, empty) {
-		f.t.Error("the store does not empty")
-	}
+	f.awaitEmptyStore(running[0])
 	for _, p := range running {
 		f.stop(p, syscall.SIGTERM)
+	}
+}
+
+// awaitEmptyStore gives up if p ends.
+func (f *fleet) awaitEmptyStore(p *process) {
+	list := func() []string { return expect.Must(f.store.List(f.t.Context(), replica.QueueName)) }
+	empty := func() bool {
+		time.Sleep(100 * time.Millisecond)
+		// A folder's listing can miss a blob that moves while it is read.
+		return len(append(list(), list()...)) == 0
+	}
+	if !p.await(patience, empty) {
+		f.t.Errorf("the store still holds %q", list())
 	}
 }
