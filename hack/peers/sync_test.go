@@ -1,6 +1,7 @@
 package peers
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -34,8 +35,8 @@ func BenchmarkSync64Senders(b *testing.B) {
 	l := load{senders: 64, each: 25}
 	rates := compare(b, map[string]func() float64{
 		"sync":        func() float64 { return l.sync(b, folder(b)) },
-		"update":      func() float64 { return l.bolt(b, (*bolt.DB).Update, bolt.DefaultMaxBatchSize) },
-		"batch":       func() float64 { return l.bolt(b, (*bolt.DB).Batch, bolt.DefaultMaxBatchSize) },
+		"update":      func() float64 { return l.bolt(b, (*bolt.DB).Update, 0) },
+		"batch":       func() float64 { return l.bolt(b, (*bolt.DB).Batch, 0) },
 		"tuned-batch": func() float64 { return l.bolt(b, (*bolt.DB).Batch, l.senders) },
 	})
 	b.ReportMetric(rates["sync"]/max(rates["update"], rates["batch"]), "x-bbolt")
@@ -51,8 +52,8 @@ func BenchmarkSync1Sender(b *testing.B) {
 			rates := compare(b, map[string]func() float64{
 				"sync":   func() float64 { return l.sync(b, newStore(b)) },
 				"put":    func() float64 { return l.put(b, newStore(b)) },
-				"update": func() float64 { return l.bolt(b, (*bolt.DB).Update, bolt.DefaultMaxBatchSize) },
-				"batch":  func() float64 { return l.bolt(b, (*bolt.DB).Batch, bolt.DefaultMaxBatchSize) },
+				"update": func() float64 { return l.bolt(b, (*bolt.DB).Update, 0) },
+				"batch":  func() float64 { return l.bolt(b, (*bolt.DB).Batch, 0) },
 			})
 			b.ReportMetric(rates["put"]/rates["sync"], "x-put")
 			b.ReportMetric(rates["sync"]/max(rates["update"], rates["batch"]), "x-bbolt")
@@ -128,11 +129,12 @@ func (l load) put(b *testing.B, store flush.Store) float64 {
 }
 
 // bolt syncs every commit, with the options that make bbolt's commits cheapest.
+// A batchSize of 0 keeps its default.
 func (l load) bolt(b *testing.B, commit func(*bolt.DB, func(*bolt.Tx) error) error, batchSize int) float64 {
 	options := &bolt.Options{NoFreelistSync: true, FreelistType: bolt.FreelistMapType}
 	db := expect.Must(bolt.Open(filepath.Join(b.TempDir(), "db"), 0o600, options))
 	defer db.Close()
-	db.MaxBatchSize = batchSize
+	db.MaxBatchSize = cmp.Or(batchSize, db.MaxBatchSize)
 	return l.rate(b, func(n int) error {
 		return commit(db, func(tx *bolt.Tx) error {
 			bucket, err := tx.CreateBucketIfNotExists([]byte("orders"))
