@@ -94,10 +94,10 @@ func TimeLeft(r Reading) Deadline {
 	default:
 		least, most := r.sinceDeletion(grace)
 		passed = max(passed, least)
-		spent = max(passed, most)
+		spent = max(passed, most).Truncate(time.Second) // The kubelet takes off only whole seconds.
 	}
 	return Deadline{
-		Left:         max((grace - spent).Truncate(time.Millisecond), KubeletFloor),
+		Left:         max(grace-spent, KubeletFloor),
 		Passed:       min(passed, grace).Truncate(time.Millisecond),
 		MayBeShorter: r.When == AtSignal && !deleted,
 	}

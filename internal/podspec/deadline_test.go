@@ -80,6 +80,7 @@ func TestTimeLeft(t *testing.T) {
 		"an HTTP hook":                {deleted(30, 20*s, stop{main: cs{httpHook}}), Deadline{Left: 9 * s, Passed: 19 * s}},
 		"one that used it all":        {deleted(30, 30*s, stop{main: cs{httpHook}}), Deadline{Left: 2 * s, Passed: 29 * s}},
 		"a late request":              {deleted(30, 20*s, stop{main: cs{httpHook}, request: 3 * s}), Deadline{Left: 9 * s, Passed: 19 * s}},
+		"whole seconds":               {deleted(30, 20500*ms, stop{main: cs{httpHook}, request: ms}), Deadline{Left: 10 * s, Passed: 18999 * ms}},
 		"a slow reply":                {deleted(30, 20*s, stop{main: cs{httpHook}, eachWay: s}), Deadline{Left: 8 * s, Passed: 18 * s}},
 
 		"a sidecar":                 {deleted(30, 8*s, stop{main: cs{plain}, init: cs{sidecar}, container: "sidecar"}), Deadline{Left: 21 * s, Passed: 7 * s}},
@@ -129,8 +130,8 @@ func TestEstimateIsSafeAndClose(t *testing.T) {
 			main: []corev1.Container{httpHook}, when: AtSignal, deletion: new(int64(30)),
 			deletedAt: upTo(s, "deletedAt"), signal: upTo(30*s, "signal"), request: upTo(s, "request"), eachWay: upTo(s, "eachWay"),
 		}
-		got, left := TimeLeft(st.read(upTo(2*time.Hour, "skew")-time.Hour)), max(30*s-st.signal, KubeletFloor)
-		if got.Left > left || got.Left < left-2*s-st.eachWay || got.Passed > st.signal {
+		got, left := TimeLeft(st.read(upTo(2*time.Hour, "skew")-time.Hour)), max(30*s-st.signal.Truncate(s), KubeletFloor)
+		if got.Left > left || got.Left < left-3*s || got.Passed > st.signal {
 			t.Errorf("got %+v, but %v has passed and %v is left", got, st.signal, left)
 		}
 	})
