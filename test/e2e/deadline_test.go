@@ -49,7 +49,8 @@ func stopCases() []stopCase {
 			spec.Containers = []corev1.Container{{Name: "main", Image: fixtureImage, ImagePullPolicy: corev1.PullNever, Args: []string{"slow", "4.5s"}}}
 		}},
 		{name: "liveness", least: ms, most: 4000 * ms, notDeleted: true, change: func(spec *corev1.PodSpec) {
-			spec.TerminationGracePeriodSeconds, spec.RestartPolicy = new(int64(600)), corev1.RestartPolicyNever
+			// The kubelet uses the probe's grace period only if it will restart the container.
+			spec.TerminationGracePeriodSeconds, spec.RestartPolicy = new(int64(600)), corev1.RestartPolicyAlways
 			spec.Containers[0].LivenessProbe = &corev1.Probe{
 				ProbeHandler:        corev1.ProbeHandler{HTTPGet: get("/missing")},
 				InitialDelaySeconds: 10, PeriodSeconds: 1, FailureThreshold: 1, TerminationGracePeriodSeconds: new(int64(4)),
@@ -68,6 +69,7 @@ func (tc stopCase) stop(t *testing.T, pods *recorder, namespace, mode string) *c
 	if tc.notDeleted {
 		_, err := kube.CoreV1().Pods(namespace).Create(t.Context(), pod, metav1.CreateOptions{})
 		expect.NoError(t, err)
+		defer run(t, "kubectl", "-n", namespace, "delete", "pod", pod.Name, "--grace-period=1", "--wait=false")
 	} else {
 		startPod(t, pod)
 		run(t, "kubectl", append([]string{"-n", namespace, "delete", "pod", pod.Name, "--wait=false"}, tc.deleteFlags...)...)

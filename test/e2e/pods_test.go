@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -105,12 +106,13 @@ func (r *recorder) names() []string {
 	return slices.Sorted(maps.Keys(r.pods))
 }
 
-// end returns how a Pod's sidecar ended, or else its first container, or nil.
+// end returns how a Pod's sidecar, or else its first container, last ended, or nil.
 func (r *recorder) end(name string) *corev1.ContainerStateTerminated {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if pod := r.pods[name]; pod != nil && len(pod.Status.ContainerStatuses) > 0 {
-		return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)[0].State.Terminated
+		status := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)[0]
+		return cmp.Or(status.State.Terminated, status.LastTerminationState.Terminated)
 	}
 	return nil
 }
