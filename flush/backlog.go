@@ -6,15 +6,19 @@ import (
 	"slices"
 )
 
-const pageSize = 256
+const (
+	pageSize = 256
+	// maxSpares lets a busy queue reuse the pages of two batches.
+	maxSpares = 2 * maxBatch / pageSize
+)
 
 // backlog holds the pending entries in the order of their sequence numbers. An
 // entry stays at one address until it is removed, so that a worker and the saver
 // can both refer to it. No step copies entries, however many there are.
 type backlog[T any] struct {
-	last  int64      // the sequence number of the newest entry
-	pages []*page[T] // the newest page, and the older ones that still have entries
-	spare *page[T]
+	last   int64      // the sequence number of the newest entry
+	pages  []*page[T] // the newest page, and the older ones that still have entries
+	spares []*page[T]
 }
 
 // page has the places of pageSize consecutive sequence numbers.
@@ -32,11 +36,7 @@ func (b *backlog[T]) add() *entry[T] {
 	b.last++
 	number, index := place(b.last)
 	if index == 0 {
-		if b.spare == nil {
-			b.spare = new(page[T])
-		}
-		b.spare.number = number
-		b.pages, b.spare = append(b.pages, b.spare), nil
+		b.addPage(number)
 	}
 	p := b.pages[len(b.pages)-1]
 	p.used++
@@ -44,6 +44,18 @@ func (b *backlog[T]) add() *entry[T] {
 	e.seq = b.last
 	return e
 }
+
+func (b *backlog[T]) addPage(number int64) {
+	if len(b.spares) == 0 {
+		b.spares = append(b.spares, new(page[T]))
+	}
+	p := b.spares[len(b.spares)-1]
+	p.number = number
+	b.pages, b.spares = append(b.pages, p), slices.Delete(b.spares, len(b.spares)-1, len(b.spares))
+}
+
+// shrink frees the memory that only a busy queue needs.
+func (b *backlog[T]) shrink() { b.spares = nil }
 
 // remove clears e, and drops its page if that has no further use.
 func (b *backlog[T]) remove(e *entry[T]) {
@@ -56,7 +68,10 @@ func (b *backlog[T]) remove(e *entry[T]) {
 	}
 	// Entries mostly leave near the front, so that is the short side to move.
 	copy(b.pages[1:], b.pages[:i])
-	b.pages[0], b.pages, b.spare = nil, b.pages[1:], p
+	b.pages[0], b.pages = nil, b.pages[1:]
+	if len(b.spares) < maxSpares {
+		b.spares = append(b.spares, p)
+	}
 }
 
 // search returns the index of the first page with this number or a higher one.

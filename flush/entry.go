@@ -2,8 +2,8 @@ package flush
 
 import (
 	"crypto/rand"
+	"math/bits"
 	"slices"
-	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -66,7 +66,7 @@ func (s stamp[T]) time(e *entry[T]) time.Time {
 
 // item converts an entry that came from Send.
 func (s stamp[T]) item(e *entry[T]) Item[T] {
-	return Item[T]{ID: s.idPrefix + strconv.FormatInt(e.seq, 16), Time: s.time(e), Value: e.value}
+	return Item[T]{ID: s.idPrefix + string(appendHex(nil, e.seq)), Time: s.time(e), Value: e.value}
 }
 
 // appendItems converts entries, with one allocation for all their IDs.
@@ -74,9 +74,9 @@ func (s stamp[T]) appendItems(items []Item[T], entries []*entry[T]) []Item[T] {
 	if len(entries) == 0 {
 		return items
 	}
-	var digits [20]byte
 	var ids strings.Builder
-	ids.Grow(len(entries) * (len(s.idPrefix) + len(strconv.AppendInt(digits[:0], entries[len(entries)-1].seq, 16))))
+	id := appendHex(append(make([]byte, 0, 64), s.idPrefix...), entries[len(entries)-1].seq)
+	ids.Grow(len(entries) * len(id))
 	items = slices.Grow(items, len(entries))[:len(items)+len(entries)]
 	fresh := items[len(items)-len(entries):]
 	for i, e := range entries {
@@ -87,11 +87,18 @@ func (s stamp[T]) appendItems(items []Item[T], entries []*entry[T]) []Item[T] {
 			continue
 		}
 		start := ids.Len()
-		ids.WriteString(s.idPrefix)
-		ids.Write(strconv.AppendInt(digits[:0], e.seq, 16))
+		ids.Write(appendHex(id[:len(s.idPrefix)], e.seq))
 		item.ID = ids.String()[start:]
 	}
 	return items
+}
+
+// appendHex formats a positive number. strconv would take a third of a worker's time.
+func appendHex(dst []byte, n int64) []byte {
+	for shift := (bits.Len64(uint64(n)) - 1) &^ 3; shift >= 0; shift -= 4 {
+		dst = append(dst, "0123456789abcdef"[n>>shift&15])
+	}
+	return dst
 }
 
 const nameLength = 16

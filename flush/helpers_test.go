@@ -14,7 +14,9 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/go-logr/logr"
 	"go.uber.org/goleak"
+	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
@@ -32,6 +34,7 @@ var errDown = errors.New("service is down")
 
 func TestMain(m *testing.M) {
 	slog.SetDefault(slog.New(slog.DiscardHandler)) // each shutdown would log there
+	logf.SetLogger(logr.Discard())
 	goleak.VerifyTestMain(m)
 }
 

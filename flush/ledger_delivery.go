@@ -79,6 +79,7 @@ func (l *ledger[T]) startCall(s *seat, choose func(situation) wish, held *[]*ent
 		switch due := latest(w.after.until, d.notBefore); {
 		case w.idle:
 			d.seats = slices.DeleteFunc(d.seats, func(other *seat) bool { return other == s })
+			l.pending.shrink()
 			if l.shutdown.begun() {
 				l.changed.fire() // those that remain may all be hopeless
 			}
