@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"time"
 
@@ -109,6 +111,39 @@ func Example_handOver() {
 	// Output:
 	// parked: 1 <nil>
 	// next pod: disk full
+}
+
+// A handler answers 202 only when a kill can no longer lose the order.
+func ExampleQueue_Sync() {
+	dir, _ := os.MkdirTemp("", "orders")
+	defer os.RemoveAll(dir)
+	store, err := dirstore.New(dir)
+	if err != nil {
+		log.Panic(err)
+	}
+
+	orders, err := flush.NewQueue("orders", rateLimited, flush.QueueOptions{Store: store, SyncAfter: time.Second})
+	if err != nil {
+		log.Panic(err)
+	}
+	handler := func(w http.ResponseWriter, r *http.Request) {
+		err := orders.Send(r.FormValue("order"))
+		if err == nil {
+			err = orders.Sync(r.Context())
+		}
+		if err != nil {
+			http.Error(w, "try again later", http.StatusServiceUnavailable)
+			return
+		}
+		w.WriteHeader(http.StatusAccepted)
+	}
+
+	reply := httptest.NewRecorder()
+	handler(reply, httptest.NewRequest(http.MethodPost, "/?order=17", nil))
+	files, _ := os.ReadDir(dir)
+	fmt.Println(reply.Code, "pending:", orders.Stats().Pending, "stored:", len(files) > 0)
+	_ = orders.Start(signalled())
+	// Output: 202 pending: 1 stored: true
 }
 
 type printExporter struct{}

@@ -15,6 +15,7 @@ import (
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 // sluggish is the time of a call to a busy API server.
@@ -91,6 +92,21 @@ func TestKillSoonAfterTheSignalLosesNothing(t *testing.T) {
 			next := pickUp[int](t, store, flush.QueueOptions{})
 			pass(35 * time.Second)
 			same(t, next.Values(), upTo(5001))
+		})
+	}
+}
+
+func TestQueueSavesSoonerIfSIGKILLMayComeEarly(t *testing.T) {
+	for mayBeShorter, want := range map[bool]int{false: 0, true: 1} {
+		run(t, fmt.Sprint(mayBeShorter), func(t *testing.T) {
+			store := newStore()
+			q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: store.plain()})
+			w := window.New(window.Config{Budget: window.Budget{Option: grace, MayBeShorter: mayBeShorter}, Values: t.Context()})
+			expect.NoError(t, w.Join(window.PartOf(q)))
+			send(t, q, 1)
+			time.AfterFunc(250*time.Millisecond, func() { expect.Equal(t, "puts after 250 ms", store.count("put"), want) })
+			signal, sigterm := context.WithCancel(t.Context())
+			expect.NoError(t, w.Run(signal, sigterm).Err)
 		})
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"runtime"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/lastcall-k8s/lastcall/flush"
@@ -166,6 +168,19 @@ func TestMetrics(t *testing.T) {
 		}
 		_, _ = stop(q)
 	})
+}
+
+func TestCollectorServesAnotherRegistryUntilTheQueueIsClosed(t *testing.T) {
+	registry := prometheus.NewPedanticRegistry()
+	expect.NoError(t, registry.Register(flush.Collector()))
+	name := rand.Text()
+	listed := func() bool { return strings.Contains(fmt.Sprint(expect.Must(registry.Gather())), name) }
+
+	q := expect.Must(flush.NewQueue(name, &flushtest.Sink[int]{}, flush.QueueOptions{Store: newStore().plain()}))
+	expect.Equal(t, "listed while open", listed(), true)
+	expect.NoError(t, q.OnShutdown(t.Context()))
+	expect.Equal(t, "listed once closed", listed(), false)
+	runtime.KeepAlive(q)
 }
 
 func TestIdleQueueIsSmall(t *testing.T) {

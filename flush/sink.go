@@ -25,6 +25,7 @@ type Sink[T any] interface {
 	// [Permanent], [RetryAfter] or [BadDestination].
 	//
 	// A batch holds 1 to 1,024 items, oldest first. It may be kept, but not modified.
+	// The values may be encoded for the store at the same time.
 	// Calls overlap only with [QueueOptions.Workers], or after a call has
 	// ignored the end of its context.
 	Deliver(ctx context.Context, batch []Item[T]) (n int, err error)

@@ -2,9 +2,9 @@ package flush
 
 import "context"
 
-// Store keeps the messages that a queue could not deliver in time, as opaque
-// blobs, until a queue of the same name picks them up. Several processes use
-// one store at once. Package storetest checks an implementation.
+// Store keeps a queue's undelivered messages as opaque blobs, until that queue or
+// another of the same name has delivered them. Several goroutines and processes
+// use one store at once. Package storetest checks an implementation.
 //
 // A queue name is any non-empty string. A key is 1 to 100 characters out of
 // a-z, 0-9 and '-', and starts and ends with a letter or digit. A blob is at
