@@ -18,6 +18,7 @@ type driver[T any] struct{ q *Queue[T] }
 func (d driver[T]) Name() string                    { return d.q.ledger.name }
 func (d driver[T]) Counts() window.Counts           { return window.Counts(d.q.Stats()) }
 func (d driver[T]) Flush(ctx context.Context) error { return d.q.Flush(ctx) }
+func (d driver[T]) UseLogger(log logr.Logger)       { d.q.logs.adopt(log) }
 func (d driver[T]) Hurried() bool                   { return d.q.ledger.hurried() }
 
 func (d driver[T]) Hurry(plan window.Plan) {

@@ -39,8 +39,9 @@ type QueueOptions struct {
 	// long, so that a kill cannot lose it. It needs a Store. If it is unset,
 	// messages are saved only by [Queue.Sync] and during a shutdown.
 	SyncAfter time.Duration
-	// Logger defaults to controller-runtime's, or to slog's under the build tag
-	// nokube. During a shutdown the default is that of the manager or server.
+	// Logger defaults to that of the manager, server or serve.Run that has been
+	// given the queue. Until then it is controller-runtime's, or slog's under the
+	// build tag nokube.
 	Logger logr.Logger
 }
 

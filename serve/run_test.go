@@ -254,3 +254,18 @@ func TestReadiness(t *testing.T) {
 		expect.NoError(t, <-s.done)
 	})
 }
+
+func TestAQueueWithoutALoggerUsesThatOfRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		alerts := newAlerts(flush.SinkFunc[string](func(context.Context, []flush.Item[string]) (int, error) {
+			return 0, flush.Permanent(errCommit)
+		}))
+		s := startService(t, serve.Options{}, alerts)
+		synctest.Wait()
+		expect.NoError(t, alerts.Send("bad"))
+		time.Sleep(time.Minute)
+		expect.Equal(t, "lines before the signal", len(s.log.Errors("Message rejected", "alerts")), 1)
+		_, err := s.stop()
+		expect.NoError(t, err)
+	})
+}

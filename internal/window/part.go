@@ -53,6 +53,7 @@ func (w *Window) Join(p *Part) error {
 		return p.Err
 	}
 	if p.Queue != nil {
+		p.Queue.UseLogger(w.log)
 		return process.join(w, p.Queue)
 	}
 	w.mu.Lock()

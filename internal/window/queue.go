@@ -18,6 +18,8 @@ type Queue interface {
 	Name() string
 	Counts() Counts
 	Flush(context.Context) error
+	// UseLogger gives the queue a window's logger, unless the user chose one.
+	UseLogger(logr.Logger)
 	// Hurry tells the queue how much time it has left. It stays open. A later
 	// plan counts only where it is shorter.
 	Hurry(Plan)
