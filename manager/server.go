@@ -4,24 +4,22 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net/http"
-	"sync/atomic"
 	"time"
 
-	"github.com/go-logr/logr"
 	crmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/lastcall-k8s/lastcall/internal/httpdrain"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
-// stockServer drains controller-runtime's Server. What would not make the stock
-// manager's Start fail does not make ours fail either: the end of ShutdownTimeout,
-// a connection that Shutdown would not wait for, and the program's own call of Shutdown.
+// stockServer drains controller-runtime's Server. As under the stock manager, a
+// connection that Shutdown would not wait for is no error, and nor is the program's
+// own call of Shutdown. A request that is cut is an error, because it is lost.
 type stockServer struct {
 	*httpdrain.Server
 	shutdownTimeout *time.Duration
-	log             atomic.Pointer[logr.Logger]
 }
 
 // serverSteps returns the steps that drain controller-runtime's server. Like
@@ -39,7 +37,6 @@ func requireServer(srv *http.Server) (*tls.Config, error) {
 }
 
 func (s *stockServer) Serve(ctx context.Context) error {
-	s.log.Store(new(logr.FromContextOrDiscard(ctx)))
 	err := s.Server.Serve(ctx)
 	if errors.Is(err, http.ErrServerClosed) {
 		<-window.Stopping(ctx)
@@ -50,16 +47,18 @@ func (s *stockServer) Serve(ctx context.Context) error {
 
 // Drain counts ShutdownTimeout from the end of the drain delay, so that a request
 // which arrives during the delay has as long as under the stock manager.
-func (s *stockServer) Drain(latest time.Time) {
-	if s.shutdownTimeout != nil {
-		defer time.AfterFunc(*s.shutdownTimeout, s.cut).Stop()
+func (s *stockServer) Drain(latest time.Time) error {
+	if s.shutdownTimeout == nil {
+		return s.Server.Drain(latest)
 	}
-	s.Server.Drain(latest)
-}
-
-func (s *stockServer) cut() {
-	if inFlight := s.InFlight(); inFlight != "" {
-		s.log.Load().Error(errors.New(inFlight), "Server did not finish within its ShutdownTimeout", "timeout", s.shutdownTimeout.String())
+	cut := make(chan string, 1)
+	timer := time.AfterFunc(*s.shutdownTimeout, func() { cut <- s.Cut() })
+	err := s.Server.Drain(latest)
+	if timer.Stop() {
+		return err
 	}
-	s.Close()
+	if lost := <-cut; lost != "" {
+		return fmt.Errorf("did not finish within its ShutdownTimeout of %s: %s", *s.shutdownTimeout, lost)
+	}
+	return err
 }

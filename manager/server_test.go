@@ -56,16 +56,39 @@ func TestControllerRuntimesServerIsDrained(t *testing.T) {
 	})
 }
 
-// The stock manager's Start returns nil in each of these cases.
-func TestControllerRuntimesServerKeepsItsExitCode(t *testing.T) {
+func TestALostRequestOfControllerRuntimesServerIsReported(t *testing.T) {
 	onFakeClock(t, "ShutdownTimeout passes", func(t *testing.T) {
 		r, web := withStockServer(t, &crmanager.Server{Server: sleepingServer(), ShutdownTimeout: new(2 * time.Second)})
 		inTime, tooLong := web.Client().PostLater("/?for=2900ms"), web.Client().PostLater("/?for=1h")
 		webtest.Pass(0)
-		expect.NoError(t, r.signal().exitsAfter(3*time.Second))
+		expect.Error(t, r.signal().exitsAfter(3*time.Second), `server "api"`, "ShutdownTimeout of 2s", "1 request(s) cut")
 		(<-inTime).Want(t, 200, "slept")
 		expect.Error(t, (<-tooLong).Err)
-		r.logsOnce("ShutdownTimeout", "1 request(s) cut")
+		r.wantOutcome("api", manager.OutcomeFailed)
+	})
+
+	onFakeClock(t, "a handler still uses the connection that it hijacked", func(t *testing.T) {
+		r, web := withStockServer(t, &crmanager.Server{Server: &http.Server{
+			Handler: http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+				_, _, err := w.(http.Hijacker).Hijack()
+				expect.Equal(t, "the error", err, nil)
+				<-req.Context().Done()
+			}),
+		}})
+		web.Wire().Send("GET / HTTP/1.1\r\nHost: server\r\n\r\n")
+		webtest.Pass(0)
+		expect.Error(t, r.signal().exitsAfter(ceiling), `server "api"`, "1 request(s) cut")
+		r.wantOutcome("api", manager.OutcomeOverran)
+	})
+}
+
+// The stock manager's Start returns nil in each of these cases, and no handler is cut.
+func TestControllerRuntimesServerKeepsItsExitCode(t *testing.T) {
+	onFakeClock(t, "ShutdownTimeout passes with no request", func(t *testing.T) {
+		r, web := withStockServer(t, &crmanager.Server{Server: sleepingServer(), ShutdownTimeout: new(2 * time.Second)})
+		web.Wire().Send(webtest.RequestStart)
+		r.signal().exitsCleanlyAfter(3 * time.Second)
+		r.logsOnce("Closed a connection", "a route not yet read")
 	})
 
 	onFakeClock(t, "a hijacked connection stays open", func(t *testing.T) {

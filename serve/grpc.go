@@ -52,10 +52,7 @@ func (g *grpcSteps) Serve(ctx context.Context) error {
 	return g.server.Serve(g.listener)
 }
 
-// Retire does nothing: gRPC can ask clients to move only as part of its stop.
-func (*grpcSteps) Retire(time.Time) {}
-
-func (g *grpcSteps) Drain(time.Time) {
+func (g *grpcSteps) Drain(time.Time) error {
 	g.draining.Store(true)
 	go func() {
 		g.server.GracefulStop()
@@ -66,6 +63,7 @@ func (g *grpcSteps) Drain(time.Time) {
 	case <-g.drained:
 	case <-g.closed:
 	}
+	return nil
 }
 
 func (g *grpcSteps) Close() {

@@ -68,7 +68,7 @@ func (c *conn) poll() (finish func()) {
 		return c.drop
 	case c.phase == lingering && !sending && (late || !now.Before(e.lingerUntil)):
 		return c.drop
-	case late && c.server.opts.Lenient:
+	case late && c.mayBeAbandoned():
 		return c.abandon
 	case sending && c.isHTTP2.Load(): // The client's time to close counts from the last byte.
 		e.lingerUntil = now.Add(clientWait)
@@ -88,17 +88,18 @@ func (c *conn) dropIfClosedByOwner() {
 	}
 }
 
-// abandon closes a connection, and stops waiting for its handler.
+// mayBeAbandoned reports whether [Options.Lenient] applies. The lock is held.
+func (c *conn) mayBeAbandoned() bool {
+	return c.server.opts.Lenient && len(c.requests.running) == 0 &&
+		(c.phase == arriving || c.phase == hijacked || c.phase == lingering)
+}
+
+// abandon closes a connection, and logs it if it was in use.
 func (c *conn) abandon() {
-	c.mu.Lock()
-	last := c.requests.last
-	if c.phase == arriving {
-		last = target{}
+	for _, t := range c.unfinished() {
+		c.server.log().Info("Closed a connection that was still in use at the end of the shutdown", "route", c.server.route(t))
 	}
-	c.mu.Unlock()
-	c.server.log().Info("Closed a connection that was still in use at the end of the shutdown", "route", c.server.route(last))
 	c.drop()
-	c.server.conns.remove(c)
 }
 
 // drop closes the connection at once.

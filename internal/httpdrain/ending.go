@@ -99,7 +99,7 @@ func (c *conn) nextStep() (step, time.Time) {
 		return reconsider, latest
 	case c.phase == lingering, c.phase == hijacked && len(c.requests.running) == 0 && c.kernel != nil:
 		return pollSocket, c.nextPoll()
-	case (c.phase == hijacked || c.phase == arriving) && c.server.opts.Lenient:
+	case c.mayBeAbandoned():
 		return pollSocket, latest
 	default:
 		return keepWaiting, time.Time{}

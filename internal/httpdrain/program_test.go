@@ -291,6 +291,21 @@ func TestOneServerOnTwoListeners(t *testing.T) {
 	})
 }
 
+// The race detector judges this: net/http changes the server as it begins to serve.
+func TestOneServerStartsOnSeveralListenersAtOnce(t *testing.T) {
+	inMemory(t, webtest.TLSOnly, func(t *testing.T, first *rig) {
+		rigs := []*rig{first.start()}
+		for range 8 {
+			next := newRig(webtest.InMemory(t, first.Protocol))
+			next.srv = first.srv
+			rigs = append(rigs, next.start())
+		}
+		for _, r := range rigs {
+			r.Client().Post("/sleep").Want(t, 200, "slept")
+		}
+	})
+}
+
 func TestAUnixSocket(t *testing.T) {
 	onLoopback(t, webtest.All, func(t *testing.T, r *rig) {
 		dir := expect.Must(os.MkdirTemp("", "")) // The test's own folder has too long a path for a socket.

@@ -30,9 +30,9 @@ type Options struct {
 	// NoShutdownHooks promises that nobody has called RegisterOnShutdown, so that
 	// no stream is waiting for Shutdown.
 	NoShutdownHooks bool
-	// Lenient keeps what Shutdown alone would not wait for from being an overrun:
-	// a hijacked connection, half a header, a reply that the client does not take
-	// from the kernel. Those are closed and logged shortly before the ceiling.
+	// Lenient forgives a connection that has no running handler, and that Shutdown
+	// alone would not wait for: a hijacked one, half a header, a reply that is left
+	// in the kernel. It is closed and logged shortly before the ceiling.
 	Lenient bool
 }
 
@@ -133,18 +133,14 @@ func (s *Server) stoppedByProgram(ctx context.Context) error {
 	return nil
 }
 
-// Retire implements [window.Server]. It has nothing to do, because each reply
-// looks for the signal itself, so that none slips by before this call.
-func (*Server) Retire(time.Time) {}
-
 // Drain implements [window.Server].
-func (s *Server) Drain(latest time.Time) {
+func (s *Server) Drain(latest time.Time) error {
 	s.draining.Store(true)
 	s.listener.stop()
 	select {
 	case <-s.acceptEnded:
 	case <-s.closed:
-		return
+		return nil
 	}
 	for _, c := range s.conns.all() {
 		c.startDrain(latest)
@@ -153,6 +149,22 @@ func (s *Server) Drain(latest time.Time) {
 		s.shutDown()
 		s.conns.await(s.conns.empty, s.closed)
 	}
+	return nil
+}
+
+// Cut is Close for a limit of the program's own. It describes the requests that
+// it broke, apart from what [Options.Lenient] forgives.
+func (s *Server) Cut() (lost string) {
+	defer s.Close()
+	for _, c := range s.conns.all() {
+		c.mu.Lock()
+		forgiven := c.mayBeAbandoned()
+		c.mu.Unlock()
+		if forgiven {
+			c.abandon()
+		}
+	}
+	return s.InFlight()
 }
 
 // shutDown calls Shutdown without waiting for it. That sends GOAWAY on HTTP/2

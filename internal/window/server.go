@@ -24,13 +24,11 @@ type Server interface {
 	// Requests get their values from ctx, which [Stopping] and [IsStopping]
 	// understand, and which carries the logger. It ends just before Close.
 	Serve(ctx context.Context) error
-	// Retire is called at the signal, and must not block. The server goes on
-	// accepting, and asks its clients to move. Drain follows by drainAt.
-	Retire(drainAt time.Time)
 	// Drain stops accepting, and returns when the work in flight has ended, or
 	// promptly after Close. No connection that has no request is waited for
 	// beyond latest. Serve runs in another goroutine, and may not have begun.
-	Drain(latest time.Time)
+	// An error names work that the server cut by a limit of its own.
+	Drain(latest time.Time) error
 	// Close cuts whatever is left, and frees the port. It must not block. It is
 	// called once, also if Listen failed or was never called.
 	Close()
@@ -114,14 +112,12 @@ func (w *Window) runServer(ctx context.Context, p *Part) error {
 	if w.noticeSignal(); !w.opened.happened() {
 		return drainAlone(p, w.Limits().Ceiling, cut, log)
 	}
-	p.Server.Retire(w.clock.read().endOfDelay())
 	select {
 	case <-w.DelayOver():
 	case <-requests.Done():
 	}
 	now := w.clock.read()
-	p.Server.Drain(now.openedAt.Add(waitForSilentClients(now.limits.Ceiling)))
-	return nil
+	return p.Server.Drain(now.openedAt.Add(waitForSilentClients(now.limits.Ceiling)))
 }
 
 // serverFailed opens the window. The server's task goes on, to finish its requests.
@@ -145,12 +141,11 @@ func drainAlone(p *Part, ceiling time.Duration, cut context.CancelCauseFunc, log
 		overran <- t.blame(ceiling)
 		cut(ErrCeilingExceeded)
 	})
-	p.Server.Retire(time.Now())
-	p.Server.Drain(time.Now().Add(waitForSilentClients(ceiling)))
+	err := p.Server.Drain(time.Now().Add(waitForSilentClients(ceiling)))
 	if timer.Stop() {
-		return nil
+		return err
 	}
-	err := <-overran
+	err = <-overran
 	log.Error(err, "Server overran the ceiling")
 	return err
 }
