@@ -63,6 +63,8 @@ func TestDocuments(t *testing.T) {
 		"other YAML":              {"replicas: 3\n---\n- a\n- 1\n---\nnull\n", ""},
 		"another project's kind":  {"apiVersion: apps.example.com/v1\n" + bad, ""},
 		"a directive, and an end": {"%YAML 1.1\n---\n" + bad + "...\n" + bad, "3:web 7:web"},
+		"a kind in lower case":    {strings.Replace(bad, "Deployment", "deployment", 1), "1:web"},
+		"a misspelled kind":       {"apiVersion: apps/v1\nkind: Deploymnet\n---\napiVersion: apps/v1\nkind: ReplicaSet", `f:1: apps/v1 has no kind "Deploymnet"`},
 		"joined files":            {bad + "\ufeff---\n" + bad, "1:web 5:web"},
 		"JSON":                    {asJSON, "1:web"},
 		"JSON values in a row":    {asJSON + asJSON, "1:web 1:web"},

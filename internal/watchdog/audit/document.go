@@ -124,20 +124,28 @@ func (a *Audit) readValue(at Finding, value any) {
 			a.readValue(at, item)
 		}
 	case map[string]any:
-		if kind, ok := value["kind"].(string); ok {
-			at.Kind = kind
+		a.readObject(at, value)
+	}
+}
+
+func (a *Audit) readObject(at Finding, object map[string]any) {
+	if kind, ok := object["kind"].(string); ok {
+		at.Kind = strings.TrimSpace(kind)
+	}
+	apiVersion, _ := object["apiVersion"].(string)
+	known := slices.IndexFunc(kinds, func(kind string) bool { return strings.EqualFold(kind, at.Kind) })
+	switch itemKind, isList := strings.CutSuffix(at.Kind, "List"); {
+	case strings.Contains(apiVersion, "."): // Other projects have kinds of the same names, in groups with a dot.
+	case isList:
+		at.Kind = itemKind
+		a.readValue(at, object["items"])
+	case known >= 0:
+		at.Kind = kinds[known]
+		if err := a.readWorkload(at, object); err != nil {
+			a.fail("%s:%d: %v", at.File, at.Line, err)
 		}
-		if apiVersion, _ := value["apiVersion"].(string); strings.Contains(apiVersion, ".") {
-			return // Other projects have kinds of the same names, in groups with a dot.
-		}
-		if itemKind, isList := strings.CutSuffix(at.Kind, "List"); isList {
-			at.Kind = itemKind
-			a.readValue(at, value["items"])
-		} else if slices.Contains(kinds, at.Kind) {
-			if err := a.readWorkload(at, value); err != nil {
-				a.fail("%s:%d: %v", at.File, at.Line, err)
-			}
-		}
+	case apiVersion == "apps/v1" && at.Kind != "ReplicaSet" && at.Kind != "ControllerRevision":
+		a.fail("%s:%d: apps/v1 has no kind %q", at.File, at.Line, at.Kind)
 	}
 }
 
