@@ -15,6 +15,7 @@ import (
 	"github.com/go-logr/logr"
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/sync/errgroup"
+	logf "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/dirstore"
@@ -26,7 +27,10 @@ import (
 
 var message = strings.Repeat("m", 200)
 
-func TestMain(m *testing.M) { os.Exit(testenv.Run(m)) }
+func TestMain(m *testing.M) {
+	logf.SetLogger(logr.Discard()) // or a warning would break up a line of results
+	os.Exit(testenv.Run(m))
+}
 
 // BenchmarkSync64Senders reports x-bbolt, our messages a second over those of the
 // faster of bbolt's Update and Batch. x-tuned-bbolt compares with a Batch that has
