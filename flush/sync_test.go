@@ -57,10 +57,7 @@ func TestCallersOfSyncShareWrites(t *testing.T) {
 			callers.Go(func() {
 				time.Sleep(time.Duration(i) * time.Millisecond)
 				expect.Equal(t, "error", errors.Join(q.Send(i), q.Sync(t.Context())), nil)
-				var stored string
-				for _, blob := range store.content() {
-					stored += string(blob)
-				}
+				stored := fmt.Sprintf("%s", store.content())
 				expect.Equal(t, "the message is in the store", strings.Contains(stored, fmt.Sprintf(`"value":%d}`, i)), true)
 			})
 		}
