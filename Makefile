@@ -97,7 +97,7 @@ test-alerts: $(PROMTOOL) ## Test the Prometheus alert rules.
 	$(PROMTOOL) test rules bin/alerts/rules_test.yaml
 
 # The packages whose behaviour depends on controller-runtime's or client-go's.
-VERSION_TESTS := ./manager ./webhookserver ./serve ./flush/kubeevents ./test/dropin
+VERSION_TESTS := ./manager ./webhookserver ./serve ./flush/kubeevents ./internal/election ./test/dropin
 TEST_VERSION := $(WITH_ASSETS) CGO_ENABLED=0 sh -c \
 	'go list -m sigs.k8s.io/controller-runtime && go build ./... && go test -vet=off -timeout 20m "$$@"' test $(TESTFLAGS)
 
