@@ -65,9 +65,14 @@ func Namespace(tb testing.TB) string {
 	return ns.Name
 }
 
+// addingUser guards envtest's certificate authority, which parallel tests share.
+var addingUser sync.Mutex
+
 // User adds a user, who has no permission beyond those of its groups.
 func User(tb testing.TB, name string, groups ...string) *envtest.AuthenticatedUser {
 	tb.Helper()
+	addingUser.Lock()
+	defer addingUser.Unlock()
 	user, err := env.AddUser(envtest.User{Name: name, Groups: groups}, Config(tb))
 	if err != nil {
 		tb.Fatalf("adding user %s: %v", name, err)
