@@ -35,7 +35,7 @@ type message interface {
 // newMeta names an Event about the object. The name never changes again, which
 // is what keeps a retry from making a duplicate.
 func newMeta(object corev1.ObjectReference, annotations map[string]string, now time.Time) metav1.ObjectMeta {
-	suffix := fmt.Sprintf(".%x%s", now.UnixNano(), rand.String(6))
+	suffix := fmt.Sprintf(".%x%s", now.UnixNano(), rand.String(12)) // A coarse clock gives many Events the same time.
 	name := object.Name + suffix
 	if len(validation.IsDNS1123Subdomain(name)) > 0 {
 		name = "event" + suffix
