@@ -60,7 +60,7 @@ type Options struct {
 type Sink[T any] struct {
 	endpoint          *post.Endpoint
 	source, eventType string
-	deferrals         recent.Map[string, int] // by message ID
+	deferrals         *recent.Map[string, int] // by message ID
 }
 
 // New checks opts and returns a sink. It makes no call.
@@ -68,6 +68,7 @@ func New[T any](opts Options) (*Sink[T], error) {
 	s := &Sink[T]{
 		source:    cmp.Or(strings.TrimSpace(opts.Source), defaultSource),
 		eventType: cmp.Or(strings.TrimSpace(opts.Type), defaultType),
+		deferrals: &recent.Map[string, int]{},
 	}
 	u, urlErr := post.ParseURL("URL", opts.URL)
 	header, headerErr := cleanHeader(opts.Header)
