@@ -44,6 +44,9 @@ func TestGoBenchmarksBecomeRows(t *testing.T) {
 	if r := table.rows; len(r) != 2 || r[0].title != "Send (one)" || r[0].figures[lastcall] != 1.5 || r[1].figures[lastcall] != 2.5 {
 		t.Errorf("got %+v", r)
 	}
+	if got, found := metric(strings.Fields("BenchmarkStop 5 3 failed 5 bare-failed"), "failed - bare-failed"); got != -2 || !found {
+		t.Errorf("a difference: got %v, %v", got, found)
+	}
 	if table.addBenchmark(goBenchmark{rows: []metricRow{{unit: "renamed"}}}, output) == nil {
 		t.Error("a missing metric passed unnoticed")
 	}

@@ -63,10 +63,8 @@ func (t *table) addBenchmark(b goBenchmark, output []byte) error {
 	for _, row := range b.rows {
 		before := len(t.rows)
 		for _, fields := range lines {
-			if i := slices.Index(fields, row.unit); i > 0 {
-				if value, err := strconv.ParseFloat(fields[i-1], 64); err == nil {
-					t.add(row.title+variant(fields[0]), row.format, figures{lastcall: value}, row.target)
-				}
+			if value, found := metric(fields, row.unit); found {
+				t.add(row.title+variant(fields[0]), row.format, figures{lastcall: value}, row.target)
 			}
 		}
 		if len(t.rows) == before {
@@ -74,6 +72,21 @@ func (t *table) addBenchmark(b goBenchmark, output []byte) error {
 		}
 	}
 	return nil
+}
+
+// metric returns the value of a unit, or for "a - b" the difference of two.
+func metric(fields []string, unit string) (value float64, found bool) {
+	if a, b, isDifference := strings.Cut(unit, " - "); isDifference {
+		first, firstFound := metric(fields, a)
+		second, secondFound := metric(fields, b)
+		return first - second, firstFound && secondFound
+	}
+	i := slices.Index(fields, unit)
+	if i < 1 {
+		return 0, false
+	}
+	value, err := strconv.ParseFloat(fields[i-1], 64)
+	return value, err == nil
 }
 
 func pairs(fields []string) string {

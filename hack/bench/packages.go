@@ -2,7 +2,7 @@ package main
 
 // packageScenarios run the Go benchmarks that the packages keep beside their tests.
 var packageScenarios = []scenario{
-	{"throughput", 60, goBenchmarks(
+	{"throughput", 45, goBenchmarks(
 		goBenchmark{"serve", "HTTPThroughput", 9, []metricRow{
 			{"throughput/bare", "serve.HTTP: throughput, times that of net/http", "%.3f", atLeast(0.98)},
 			{"extra-allocs/request", "serve.HTTP: more allocations in a request", "%.1f", orLess(2)},
@@ -31,7 +31,7 @@ var packageScenarios = []scenario{
 			{"median-ms", "Webhook: time from the last handler to the return, ms", "%.2f", atMost(1)},
 		}},
 	)},
-	{"connections", 30, goBenchmarks(
+	{"connections", 50, goBenchmarks(
 		// A growth of 1 is linear, and 5 is quadratic.
 		goBenchmark{"serve", "HTTPOpenConnections", 7, []metricRow{
 			{"growth", "serve.HTTP: cost of closing one of 5,000 connections, times one of 1,000", "%.2f", atMost(2)},
@@ -39,10 +39,9 @@ var packageScenarios = []scenario{
 		goBenchmark{"internal/httpdrain", "StalledReaders", 1, []metricRow{
 			{"cores", "Cores used while 1,000 clients do not read", "%.3f", atMost(0.05)},
 		}},
-		goBenchmark{"serve", "HTTPBehindAProxy", 2, []metricRow{
+		goBenchmark{"serve", "HTTPBehindAProxy", 5, []metricRow{
 			{"reconnects/stop", "Reconnects of an HTTP/2 proxy in a stop", "%.1f", atMost(10)},
-			{"failed/stop", "Its failed requests, of 4,800", "%.1f", nil},
-			{"bare-failed/stop", "The same with net/http and a sleep", "%.1f", nil},
+			{"failed/stop - bare-failed/stop", "Its failed requests of 4,800, more than with net/http", "%.1f", orLess(0)},
 		}},
 	)},
 	{"go", 5, goBenchmarks(
