@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// MuteAnnotation, set to "true" on a Pod template, turns off the workload's
+// MuteAnnotation is set to "true" on a Pod template to turn off the workload's
 // reports, warnings and alerts.
 const MuteAnnotation = "lastcall-k8s.github.io/mute"
 

@@ -104,9 +104,9 @@ func TestWarnings(t *testing.T) {
 }
 
 func TestTheMuteAnnotation(t *testing.T) {
-	for value, want := range map[string]int{"true": 0, " Yes\n": 0, "false": 1, "": 1, "ture": 2} {
+	for value, want := range map[string]int{"true": 0, "Yes": 0, "false": 1, "": 1, "ture": 2} {
 		template := corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{sleeps(30)}}}
-		template.Annotations = map[string]string{"lastcall-k8s.github.io/mute": value}
+		template.Annotations = map[string]string{"lastcall-k8s.github.io/mute": " " + value + "\n"}
 		if got := For(&template); len(got) != want {
 			t.Errorf("%q: got %q, want %d warning(s)", value, got, want)
 		}
