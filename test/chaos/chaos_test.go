@@ -131,14 +131,14 @@ func testKillAfterSyncAfter(t *testing.T, f *fleet) {
 }
 
 // The replica goes on trying its sink, so only the early save can have put anything.
-func testKillAfterTheSignal(t *testing.T, f *fleet) {
+func testKillAfterTheSignal(_ *testing.T, f *fleet) {
 	f.stop(f.start(plan{Send: 30, Outage: replica.Silent, KillAfter: "put 1"}), syscall.SIGTERM)
 	f.drain(plan{})
 	f.wantHandedOverOnce(30)
 }
 
 func testCleanRestarts(refusalRate float64) func(*testing.T, *fleet) {
-	return func(t *testing.T, f *fleet) {
+	return func(_ *testing.T, f *fleet) {
 		for range 4 {
 			f.park(plan{Send: 10})
 		}
