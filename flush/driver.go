@@ -62,13 +62,15 @@ func (d driver[T]) windDown(ctx context.Context) {
 		q.storage.awaitHandOver(ctx)
 		q.storage.close()
 	}
-	q.ledger.finish()
 
 	stats := q.Stats()
-	d.logEviction(stats.Parked, stats.Abandoned, q.ledger.whyAbandoned())
-	if stats.Rejected+stats.Refused > 0 {
-		q.logs.log().Error(nil, "Messages were rejected or refused", "rejected", stats.Rejected, "refused", stats.Refused)
-	}
+	window.LogUntil(ctx, func() {
+		d.logEviction(stats.Parked, stats.Abandoned, q.ledger.whyAbandoned())
+		if stats.Rejected+stats.Refused > 0 {
+			q.logs.log().Error(nil, "Messages were rejected or refused", "rejected", stats.Rejected, "refused", stats.Refused)
+		}
+	})
+	q.ledger.finish()
 }
 
 func (d driver[T]) stopDelivering(cause error) {
@@ -142,18 +144,21 @@ func (d driver[T]) Rescue(plan window.Plan) {
 	q.storage.startPicker(rescuePause)
 
 	after := q.Stats()
-	d.logEviction(after.Parked-before.Parked, after.Abandoned-before.Abandoned, q.ledger.whyAbandoned(), "hint", strayHint)
+	window.LogUntil(ctx, func() {
+		d.logEviction(after.Parked-before.Parked, after.Abandoned-before.Abandoned, q.ledger.whyAbandoned(), "hint", strayHint)
+	})
 }
 
 // ReportStray leaves the messages pending: they are lost only if the process
 // now exits, as it usually does.
-func (d driver[T]) ReportStray(log logr.Logger) window.Counts {
+func (d driver[T]) ReportStray(ctx context.Context, log logr.Logger) window.Counts {
 	counts := d.Counts()
 	if d.q.strayReported.Swap(counts.Accepted) == counts.Accepted {
 		return window.Counts{}
 	}
 	d.q.logs.adopt(log)
-	d.logEviction(0, counts.Pending, errStray, "hint", strayHint)
-	counts.Abandoned, counts.Pending = counts.Abandoned+counts.Pending, 0
+	pending := counts.Pending
+	window.LogUntil(ctx, func() { d.logEviction(0, pending, errStray, "hint", strayHint) })
+	counts.Abandoned, counts.Pending = counts.Abandoned+pending, 0
 	return counts
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync/atomic"
 	"time"
+
+	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 const (
@@ -70,7 +72,9 @@ func (s *storage[T]) awaitHandOver(ctx context.Context) {
 		empty = s.shelf.awaitEmpty(ctx, start.Add(handOverWait))
 	}
 	if !empty {
-		s.logs.log().Info("The store was not tidied in time; its messages may arrive late or twice")
+		window.LogUntil(ctx, func() {
+			s.logs.log().Info("The store was not tidied in time; its messages may arrive late or twice")
+		})
 	}
 }
 

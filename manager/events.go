@@ -91,8 +91,8 @@ func onFirstEvent[Q interface{ Part() *window.Part }](w *window.Window, newQueue
 		if err != nil {
 			return q, err
 		}
-		// If the other queues have closed, this one does too. It then logs and
-		// counts the Events that it refuses, as they do.
+		// If the window has closed its queues, this one closes too. It then logs
+		// and counts the Events that it refuses, as they do.
 		if held := q.Part().Queue; !w.Hold(held) {
 			held.Hurry(window.PlanToLeave(time.Now(), ErrShuttingDown))
 			err = held.Close()

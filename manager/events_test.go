@@ -16,6 +16,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
+	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/eventapi"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/window"
@@ -74,6 +75,12 @@ func TestEventsFromEveryPartOfTheDrainArrive(t *testing.T) {
 				recordLater()
 				return nil
 			})).start()
+		},
+		"AfterFlush hook": func(r *rig, recordLater func()) {
+			r.add(flush.NewRunnable("pool", flush.AfterFlush(flush.ShutdownFunc(func(context.Context) error {
+				recordLater()
+				return nil
+			})))).start()
 		},
 		"runnable": func(r *rig, recordLater func()) {
 			r.add(worker{name: "loop", run: func(ctx context.Context) error {
@@ -284,4 +291,14 @@ func TestEventsCostNoMoreWritesThanWithClientGo(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAnOutageDoesNotHoldUpAnAfterFlushHook(t *testing.T) {
+	onBothEventAPIs(t, func(t *testing.T, api eventAPI) {
+		r := newEventRig(t, &eventapi.Server{Latency: time.Hour}, manager.Options{})
+		r.add(flush.NewRunnable("pool", flush.AfterFlush(flush.ShutdownFunc(takes(time.Second))))).start()
+		api.recorder(r)(numberedPod("shop", 1), "Killed", "text")
+		expect.NoError(t, r.signal().exitsAfter(ceiling))
+		r.wantOutcome("pool", manager.OutcomeFinished)
+	})
 }

@@ -90,7 +90,7 @@ func New(cfg *rest.Config, opts ctrl.Options, shutdown Options) (*Manager, error
 		RunHooksOnFailure: shutdown.RunHooksOnFailure, Started: m.synced,
 	})
 	m.work, m.endWork = context.WithCancelCause(m.window.Work())
-	m.leader = m.window.NewGroup(m.work)
+	m.leader = m.window.NewGroup(m.work, opts.LeaderElection)
 	m.logLimits = sync.OnceFunc(func() { m.writeLimits(opts.GracefulShutdownTimeout) })
 
 	// All that can be refused comes before the stock manager binds its ports.

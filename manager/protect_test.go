@@ -5,18 +5,24 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"runtime"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/memnet"
 	"github.com/lastcall-k8s/lastcall/manager"
+	"github.com/lastcall-k8s/lastcall/serve"
 )
 
 func TestAReconcilesGoroutineHoldsTheLease(t *testing.T) {
@@ -110,5 +116,66 @@ func TestClosedQueuesAreForgotten(t *testing.T) {
 		if queues := r.Report().Queues; len(queues) != 1 || queues[0].Name != "lossy" {
 			t.Errorf("the report has %d queues: %+v", len(queues), queues[:min(len(queues), 3)])
 		}
+	})
+}
+
+func TestWithoutALeaseAGoroutineMayFollowTheLeadersWork(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var leaders context.Context
+		r := newRig(t, ctrl.Options{}, manager.Options{}).add(worker{"setup", true, func(ctx context.Context) error {
+			leaders = ctx //nolint:fatcontext // Programs keep it for their callbacks.
+			return nil
+		}}, hook("cleanup", takes(2*time.Second))).start().signal()
+		flush.Go(leaders, "notify", takes(3*time.Second))
+		r.exitsCleanlyAfter(3 * time.Second)
+	})
+}
+
+func TestAnAdmissionHandlersGoroutineIsAwaited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		validate := &admission.Webhook{Handler: admission.HandlerFunc(func(ctx context.Context, _ admission.Request) admission.Response {
+			flush.Go(ctx, "audit", takes(3*time.Second))
+			return admission.Allowed("")
+		})}
+		r := newRig(t, ctrl.Options{}, manager.Options{DrainDelay: new(time.Second)})
+		call := r.addServer(func(w http.ResponseWriter, req *http.Request) {
+			review := httptest.NewRequestWithContext(req.Context(), http.MethodPost, "/", strings.NewReader(`{"request":{}}`))
+			review.Header.Set("Content-Type", "application/json")
+			validate.ServeHTTP(w, review)
+		})
+		r.start().signal()
+		expect.NoError(t, call())
+		r.exitsCleanlyAfter(3 * time.Second)
+	})
+}
+
+func TestOnAStockManagerAfterFlushFollowsAServersGoroutineAndItsQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		log, sink, listener := &logtest.Log{}, &flushtest.Sink[string]{}, memnet.Listen()
+		alerts := expect.Must(flush.NewQueue("alerts", sink, flush.QueueOptions{Logger: log.Logger()}))
+		web := serve.HTTP("web", &http.Server{Handler: http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			flush.Go(r.Context(), "notify", func(ctx context.Context) error {
+				return errors.Join(takes(3*time.Second)(ctx), alerts.Send("late"))
+			})
+		})}, listener)
+		var delivered int64
+		pool := flush.NewRunnable("pool", flush.AfterFlush(flush.ShutdownFunc(func(context.Context) error {
+			delivered = alerts.Stats().Delivered
+			return nil
+		})))
+		opts := ctrl.Options{Logger: log.Logger()}
+		opts.Metrics.BindAddress = "0"
+		stock := expect.Must(ctrl.NewManager(inMemory(hangingAPI), opts))
+		expect.NoError(t, errors.Join(stock.Add(pool), stock.Add(alerts), stock.Add(web)))
+
+		ctx, signal := context.WithCancel(t.Context())
+		go func() {
+			defer signal()
+			client := http.Client{Transport: &http.Transport{DialContext: listener.DialContext, DisableKeepAlives: true}}
+			expect.Must(client.Get("http://web.invalid/")).Body.Close() //nolint:bodyclose // It is closed here.
+			synctest.Wait()
+		}()
+		expect.NoError(t, stock.Start(ctx))
+		expect.Equal(t, "delivered before the pool closed", delivered, 1)
 	})
 }

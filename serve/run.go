@@ -45,14 +45,22 @@ type Options struct {
 // abandoned. In a cluster Run also writes the termination report.
 //
 // A nil part, a port in use or a bad setting is an error before anything serves.
+//
+// Inside a runnable of a manager or of another Run, it keeps its own limits, but
+// leaves the termination report to the outer one, whose logger is its default.
 func Run(ctx context.Context, opts Options, parts ...Runnable) error {
 	budget, badSettings := window.BudgetFromOptions(opts.GracePeriod, opts.DrainDelay)
+	log, writeReport := opts.Logger, report.Report.Write
+	if outer := window.From(ctx); outer != nil {
+		// The process has one report, and it must not say "finished" before the outer shutdown has.
+		log, writeReport = window.Logger(log, outer.Log()), func(report.Report, logr.Logger, report.File) {}
+	}
 	var w *window.Window
 	w = window.New(window.Config{
-		Budget: budget, Log: opts.Logger, Values: ctx, RunHooksOnFailure: opts.RunHooksOnFailure,
+		Budget: budget, Log: log, Values: ctx, RunHooksOnFailure: opts.RunHooksOnFailure,
 		OnPhase: func(phase window.Phase) {
 			if phase == window.Draining {
-				report.Stopping(w.Limits()).Write(w.Log(), report.File{})
+				writeReport(report.Stopping(w.Limits()), w.Log(), report.File{})
 			}
 		},
 	})
@@ -72,7 +80,7 @@ func Run(ctx context.Context, opts Options, parts ...Runnable) error {
 			s.start(w)
 		}
 	})
-	report.Of(result).Write(w.Log(), report.File{})
+	writeReport(report.Of(result), w.Log(), report.File{})
 	return result.Err
 }
 
@@ -115,15 +123,13 @@ func (s service) listen() error {
 }
 
 func (s service) start(w *window.Window) {
-	for _, task := range s.tasks {
-		w.Go(w.Work(), task)
-	}
+	w.Go(w.Work(), s.tasks...)
 	w.LogLimits()
 	w.NameUnprotectedPorts(func() []int { return nil })
 }
 
 func (s service) closeServers() {
 	for _, part := range s.parts {
-		part.CloseServer()
+		part.CloseIfNeverStarted()
 	}
 }

@@ -9,12 +9,17 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/go-logr/logr/funcr"
+
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/dirstore"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
@@ -267,5 +272,121 @@ func TestAQueueWithoutALoggerUsesThatOfRun(t *testing.T) {
 		expect.Equal(t, "lines before the signal", len(s.log.Errors("Message rejected", "alerts")), 1)
 		_, err := s.stop()
 		expect.NoError(t, err)
+	})
+}
+
+func TestRunWithAContextThatHasEndedStartsEveryPart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var ran atomic.Int64
+		count := func(context.Context) error { ran.Add(1); return nil }
+		parts := append(slices.Repeat([]serve.Runnable{loop(count)}, 2000), hook("cleanup", count))
+		ctx, signal := context.WithCancel(t.Context())
+		signal()
+		expect.NoError(t, serve.Run(ctx, serve.Options{Logger: new(logtest.Log).Logger()}, parts...))
+		expect.Equal(t, "parts that ran", int(ran.Load()), len(parts))
+	})
+}
+
+func TestARunInsideAnotherLeavesTheReportToIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		inner := loop(func(ctx context.Context) error {
+			return serve.Run(ctx, serve.Options{}, hook("inner", func(context.Context) error { return nil }))
+		})
+		s := startService(t, serve.Options{}, inner, hook("slow", func(ctx context.Context) error { return sleep.For(ctx, 5*time.Second) }))
+		synctest.Wait()
+		s.signal()
+		time.Sleep(time.Second)
+		s.reports(t, `"outcome":"shutting down"`) // A kill now must not read as a clean stop.
+		expect.Equal(t, "summaries of the inner Run", len(s.log.Lines("Shutdown summary", "hook inner: finished")), 1)
+		expect.NoError(t, <-s.done)
+	})
+}
+
+// stuckListener never returns from Close, as one that waits for its connections may not.
+type stuckListener struct {
+	net.Listener
+	testEnded <-chan struct{}
+}
+
+func (l stuckListener) Close() error {
+	defer func() { <-l.testEnded }()
+	return l.Listener.Close()
+}
+
+// idleGRPC serves nothing, and leaves its listener alone.
+type idleGRPC chan struct{}
+
+func (g idleGRPC) Serve(net.Listener) error { <-g; return nil }
+func (g idleGRPC) GracefulStop()            { close(g) }
+func (idleGRPC) Stop()                      {}
+
+// The clock is real, because a fake one stands still while a goroutine waits for a lock.
+func TestRunDoesNotWaitForACloseThatHangs(t *testing.T) {
+	rpc := serve.GRPC("rpc", make(idleGRPC), stuckListener{memnet.Listen(), t.Context().Done()})
+	s := startService(t, serve.Options{GracePeriod: 100 * time.Millisecond}, rpc)
+	s.signal()
+	select {
+	case err := <-s.done:
+		expect.Error(t, err, `server "rpc" did not finish`)
+	case <-time.After(10 * time.Second):
+		t.Error("Run has not returned")
+	}
+}
+
+func TestRunEndsAtTheCeilingWhenTheLogHangs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, signal := context.WithCancel(t.Context())
+		log := funcr.New(func(string, string) {
+			if ctx.Err() != nil {
+				<-t.Context().Done()
+			}
+		}, funcr.Options{})
+		down := &flushtest.Sink[string]{}
+		down.SetError(errCommit)
+		alerts, forgotten := newAlerts(down), newAlerts(down)
+		expect.NoError(t, errors.Join(alerts.Send("lost"), forgotten.Send("lost")))
+		t.Cleanup(func() { _ = forgotten.OnShutdown(ctx) })
+		web, _, _ := inMemory("web", http.NotFoundHandler())
+
+		time.AfterFunc(time.Second, signal)
+		began := time.Now()
+		err := serve.Run(ctx, serve.Options{Logger: log}, web, alerts)
+		expect.Equal(t, "it returned in time", time.Since(began) <= 10100*time.Millisecond, true)
+		expect.Error(t, err, "alerts", "abandoned")
+		expect.Equal(t, "the server is blamed", strings.Contains(err.Error(), "web"), false)
+	})
+}
+
+func TestWhatAClosedQueueRefusesIsReported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		alerts := newAlerts(&flushtest.Sink[string]{})
+		s := startService(t, serve.Options{}, alerts, flush.NewRunnable("pool", flush.AfterFlush(flush.ShutdownFunc(func(context.Context) error {
+			expect.Equal(t, "refused", errors.Is(alerts.Send("late"), flush.ErrClosed), true)
+			return nil
+		}))))
+		_, err := s.stop()
+		expect.NoError(t, err)
+		s.reports(t, `{"name":"alerts","accepted":0,"delivered":0,"refused":1}`)
+	})
+}
+
+// fullStore takes nothing.
+type fullStore struct{ flush.Store }
+
+func (fullStore) Put(context.Context, string, string, []byte) error { return errCommit }
+
+func TestAForgottenQueueThatCouldNotParkChangesTheReport(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		down := &flushtest.Sink[string]{}
+		down.SetError(errCommit)
+		store := fullStore{expect.Must(dirstore.New(t.TempDir()))}
+		forgotten := expect.Must(flush.NewQueue("alerts", down, flush.QueueOptions{Store: store}))
+		expect.NoError(t, forgotten.Send("lost"))
+		// The shutdown is so long that the queue is told to park before its end.
+		s := startService(t, serve.Options{}, hook("slow", func(ctx context.Context) error { return sleep.For(ctx, 8990*time.Millisecond) }))
+		_, err := s.stop()
+		expect.NoError(t, err)
+		s.reports(t, `"outcome":"abandoned"`, `"abandoned":1`)
+		expect.Error(t, forgotten.OnShutdown(t.Context()), "abandoned")
 	})
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -21,6 +23,7 @@ import (
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
 	"github.com/lastcall-k8s/lastcall/manager"
+	"github.com/lastcall-k8s/lastcall/serve"
 )
 
 // shutDown runs a whole shutdown with one hook, and returns how long it took.
@@ -159,4 +162,26 @@ func TestAClosedRecorderLeavesItsWindow(t *testing.T) {
 		expect.NoError(t, mgr.Start(ctx))
 		expect.Equal(t, "queues in the report", len(mgr.Report().Queues), 0)
 	})
+}
+
+func TestAForgottenRecordersCountsAreWrittenOrReported(t *testing.T) {
+	for want, status := range map[string]int32{`"outcome":"finished"`: 0, `"outcome":"abandoned"`: http.StatusServiceUnavailable} {
+		synctest.Test(t, func(t *testing.T) {
+			report := filepath.Join(t.TempDir(), "report")
+			t.Setenv("LASTCALL_TERMINATION_LOG", report)
+			var refusal atomic.Int32
+			api := eventapi.Server{Latency: 50 * time.Millisecond, Refuse: func(string) int { return int(refusal.Load()) }}
+			r, log := newRecorder(t, api.Config(), flush.QueueOptions{})
+			for range 10 {
+				warn(r, pod("shop", "web"), "note")
+			}
+			time.Sleep(time.Minute)
+			refusal.Store(status)
+			expect.NoError(t, serve.Run(expired(t), serve.Options{Logger: log.Logger()}))
+			expect.Error(t, errors.New(string(expect.Must(os.ReadFile(report)))), want)
+			if status == 0 {
+				api.WantTotals(t, 1, 10)
+			}
+		})
+	}
 }

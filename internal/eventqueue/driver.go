@@ -22,6 +22,10 @@ type driver[M message] struct {
 
 func (d driver[M]) Flush(ctx context.Context) error { return d.outbox.Flush(ctx) }
 
+// ClosesLast keeps the manager's own queues open for AfterFlush hooks. Any other
+// may have a store that needs what those hooks close.
+func (d driver[M]) ClosesLast() bool { return d.outbox.cfg.BestEffort }
+
 // Hurry leaves the held counts for Close, so that each is written once. But a
 // drain that overruns would leave no time for that, so they go when half the time
 // is up. With a store they go at once, to be safe from an early SIGKILL.

@@ -80,7 +80,7 @@ func (o *Outbox[M]) send(m M) {
 }
 
 func (o *Outbox[M]) sendLocked(m M) {
-	delete(o.held, m.name())
+	o.forgetLocked(m)
 	o.sink.permission.notice(m)
 	_ = o.queue.Send(m) // The queue logs and counts what it refuses.
 }
@@ -93,6 +93,9 @@ func (o *Outbox[M]) hold(m M) {
 	if o.held == nil {
 		o.sendLocked(m)
 		return
+	}
+	if len(o.held) == 0 {
+		window.SetWithholding(o.part.Queue, true)
 	}
 	o.held[m.name()] = m
 }
@@ -110,7 +113,13 @@ func (o *Outbox[M]) release(m M) {
 func (o *Outbox[M]) forget(m M) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	delete(o.held, m.name())
+	o.forgetLocked(m)
+}
+
+func (o *Outbox[M]) forgetLocked(m M) {
+	if delete(o.held, m.name()); len(o.held) == 0 {
+		window.SetWithholding(o.part.Queue, false)
+	}
 }
 
 func (o *Outbox[M]) releaseAll() {

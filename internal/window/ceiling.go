@@ -87,6 +87,8 @@ func (w *Window) end(queues []QueueResult) Result {
 	w.clock.stop()
 
 	result := w.result(tasks, stacks, queues)
-	result.log(w.log)
+	ctx, cancel := context.WithDeadline(context.Background(), w.plan().ParkBy)
+	defer cancel()
+	LogUntil(ctx, func() { result.log(w.log) })
 	return result
 }

@@ -12,15 +12,16 @@ type Group struct {
 	work, live       context.Context
 	endWork, endLive context.CancelCauseFunc
 	ended            event
+	hasLease         bool
 
 	mu      sync.Mutex
 	running int
 }
 
 // NewGroup returns a group whose tasks are cancelled with work, which must come
-// from [Window.Work].
-func (w *Window) NewGroup(work context.Context) *Group {
-	g := &Group{window: w, ended: newEvent()}
+// from [Window.Work]. hasLease is false for a manager without leader election.
+func (w *Window) NewGroup(work context.Context, hasLease bool) *Group {
+	g := &Group{window: w, ended: newEvent(), hasLease: hasLease}
 	g.work, g.endWork = context.WithCancelCause(withOrigin(work, origin{window: w, group: g}))
 	g.live, g.endLive = context.WithCancelCause(w.live)
 	context.AfterFunc(g.work, func() { g.count(0) })
@@ -59,8 +60,9 @@ func (g *Group) count(delta int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.running += delta; g.running == 0 && g.work.Err() != nil {
-		// The lease may go now, so a goroutine that is started later must not work.
-		g.endLive(context.Cause(g.work))
+		if g.hasLease { // It may go now, so a goroutine that is started later must not work.
+			g.endLive(context.Cause(g.work))
+		}
 		g.ended.fire()
 	}
 }

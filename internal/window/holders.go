@@ -22,7 +22,7 @@ type holding struct {
 	queues  map[Queue]heldQueue
 	taken   int
 	states  map[any]bool // It has the state that the window's hooks belong to.
-	closing bool         // The window has begun to close its queues, and takes no more.
+	closing turn         // The window has begun to close the queues of this turn, and takes no more of them.
 }
 
 type heldQueue struct {
@@ -36,6 +36,8 @@ func (h *holding) add(q Queue) {
 	h.taken++
 	h.queues[q] = heldQueue{h.taken, newEvent()}
 }
+
+func (h *holding) tooLateFor(q Queue) bool { return h.closing >= turnOf(q) }
 
 func (h *holding) has(q Queue) bool {
 	_, ok := h.queues[q]
@@ -116,24 +118,26 @@ func (h *holders) enter(w *Window) {
 	}
 }
 
-// leave removes a window. To the last one it returns the forgotten queues.
-func (h *holders) leave(w *Window) []Queue {
+// leave removes a window. It reports whether that was the last one.
+func (h *holders) leave(w *Window) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.windows = slices.DeleteFunc(h.windows, func(other *Window) bool { return other == w }); len(h.windows) > 0 {
-		return nil
-	}
-	return h.forgotten()
+	h.windows = slices.DeleteFunc(h.windows, func(other *Window) bool { return other == w })
+	return len(h.windows) == 0
 }
 
-// forgottenWhileStopping returns the forgotten queues, if no window lives on.
+// forgottenWhileStopping returns, if no window lives on, the queues that nobody is
+// going to close, and that have messages or have lost some in a rescue.
 func (h *holders) forgottenWhileStopping() []Queue {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if !h.allStopping() {
 		return nil
 	}
-	return h.forgotten()
+	return slices.DeleteFunc(h.all(), func(q Queue) bool {
+		counts := q.Counts()
+		return h.heldByAnother(nil, q) || q.Hurried() || counts.Pending+counts.Abandoned == 0
+	})
 }
 
 func (h *holders) addStates(w *Window, states []any) {
@@ -194,14 +198,17 @@ func (h *holders) hurry(w *Window) {
 	}
 }
 
-// divide ends w's holding of new queues. It returns those that w must close, and
-// those that it has passed to another window, which may still send to them.
-func (h *holders) divide(w *Window) (own, passedOn []Queue) {
+// divide begins a turn. Of that turn's queues it returns those that w must close,
+// and those that it has passed to another window, which may still send to them.
+func (h *holders) divide(w *Window, t turn) (own, passedOn []Queue) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	w.holding.closing = true
+	w.holding.closing = t
 	held := w.holding.queues
 	for _, q := range slices.SortedFunc(maps.Keys(held), func(a, b Queue) int { return held[a].order - held[b].order }) {
+		if turnOf(q) != t {
+			continue
+		}
 		if next := h.nextHolder(w, q); next != nil && h.give(next, q) {
 			passedOn = append(passedOn, q)
 			delete(held, q)
@@ -249,15 +256,8 @@ func (h *holders) releaseIfClosed(w *Window, q Queue) {
 	}
 }
 
-// forgotten returns the queues that have messages, and that nobody is going to close.
-func (h *holders) forgotten() []Queue {
-	return slices.DeleteFunc(h.all(), func(q Queue) bool {
-		return h.heldByAnother(nil, q) || q.Hurried() || q.Counts().Pending == 0
-	})
-}
-
 func (h *holders) give(w *Window, q Queue) bool {
-	if w.holding.closing {
+	if w.holding.tooLateFor(q) {
 		return false
 	}
 	if !w.holding.has(q) {
@@ -283,7 +283,7 @@ func (h *holders) nextHolder(w *Window, q Queue) *Window {
 	var stopping *Window
 	for _, other := range h.windows {
 		switch {
-		case other == w || other.holding.closing || !other.holding.has(q) && !related(w, other):
+		case other == w || other.holding.tooLateFor(q) || !other.holding.has(q) && !related(w, other):
 		case other.IsStopping():
 			stopping = other
 		case !q.Hurried(): // A hurried queue ends with its plan, so a window that lives on cannot keep it.

@@ -90,7 +90,7 @@ func (p *Part) Start(ctx context.Context) error {
 		if p.progress.started.Swap(true) {
 			return fmt.Errorf("server %q has already been started", p.Name)
 		}
-		defer p.CloseServer()
+		defer p.closeServer()
 	}
 	if p.Err != nil {
 		return p.Err

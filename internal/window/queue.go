@@ -30,8 +30,9 @@ type Queue interface {
 	// store, and leaves it open.
 	Rescue(Plan)
 	// ReportStray logs what such a queue still has pending, and returns the counts
-	// for the report, in which that is abandoned. Zero counts are left out.
-	ReportStray(logr.Logger) Counts
+	// for the report, in which that is abandoned. Zero counts are left out. The
+	// context limits the wait for the logger.
+	ReportStray(context.Context, logr.Logger) Counts
 }
 
 // Plan is the time that a queue has left.
@@ -96,16 +97,37 @@ func (w *Window) plan() Plan {
 // reports false if that moment has passed.
 func (w *Window) Hold(q Queue) bool { return process.hold(w, q) }
 
-// closeQueues closes the queues that no other window needs, and flushes the rest.
-func (w *Window) closeQueues() []QueueResult {
-	own, passedOn := process.divide(w)
-	results := make([]QueueResult, len(own))
+// turn says when a window closes a queue.
+type turn int
+
+const (
+	beforeLastHooks turn = iota + 1
+	afterLastHooks
+)
+
+// turnOf puts off a queue that uses nothing of the program's, as the manager's for
+// Events. AfterFlush hooks may then send to it, and its outage cannot delay them.
+func turnOf(q Queue) turn {
+	if q, ok := q.(interface{ ClosesLast() bool }); ok && q.ClosesLast() {
+		return afterLastHooks
+	}
+	return beforeLastHooks
+}
+
+// closedQueue is a queue that has closed, with the error for what it lost.
+type closedQueue struct {
+	Queue
+	err error
+}
+
+// closeQueues takes the queues whose turn it is. It closes those that no other
+// window needs, and flushes the rest.
+func (w *Window) closeQueues(t turn) []closedQueue {
+	own, passedOn := process.divide(w, t)
+	results := make([]closedQueue, len(own))
 	var wg sync.WaitGroup
 	for i, q := range own {
-		wg.Go(func() {
-			err := q.Close()
-			results[i] = QueueResult{q.Name(), q.Counts(), err}
-		})
+		wg.Go(func() { results[i] = closedQueue{q, q.Close()} })
 	}
 	for _, q := range passedOn {
 		wg.Go(func() { _ = q.Flush(w.live) }) // The window that closes it reports any loss.
@@ -114,28 +136,11 @@ func (w *Window) closeQueues() []QueueResult {
 	return results
 }
 
-// rescueForgottenQueues parks what the queues that no window holds have pending.
-// It runs while there is still time, if the window is about to reach its ceiling.
-func (w *Window) rescueForgottenQueues() { rescue(process.forgottenWhileStopping(), w.plan()) }
-
-// leaveProcess takes the window out of the process. The last one to leave
-// rescues the queues that none of them held, and reports them.
-func (w *Window) leaveProcess() []QueueResult {
-	forgotten, plan := process.leave(w), w.plan()
-	rescue(forgotten, plan.Within(PlanToLeave(time.Now(), plan.Cause)))
-	var results []QueueResult
-	for _, q := range forgotten {
-		if counts := q.ReportStray(w.log); counts != (Counts{}) {
-			results = append(results, QueueResult{Name: q.Name(), Counts: counts})
-		}
+// accountsOf is called last, because a closed queue still counts what it refuses.
+func accountsOf(queues []closedQueue) []QueueResult {
+	results := make([]QueueResult, len(queues))
+	for i, q := range queues {
+		results[i] = QueueResult{q.Name(), q.Counts(), q.err}
 	}
 	return results
-}
-
-func rescue(queues []Queue, plan Plan) {
-	var wg sync.WaitGroup
-	for _, q := range queues {
-		wg.Go(func() { q.Rescue(plan) })
-	}
-	wg.Wait()
 }

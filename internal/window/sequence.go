@@ -32,7 +32,7 @@ func (w *Window) Run(signal context.Context, start func()) Result {
 	w.endWork(cause) // Runnables are cancelled, and servers retire their connections.
 	process.hurry(w)
 	w.onPhase(Draining)
-	w.logOpening(cause)
+	LogUntil(w.work, func() { w.logOpening(cause) })
 
 	// The drain delay ends. It is not waited for if there is no server.
 	w.roster.await(w.drainDelayPassed.ch, servers)
@@ -52,16 +52,19 @@ func (w *Window) Run(signal context.Context, start func()) Result {
 
 	// Flushed: the queues have delivered or parked the rest, and have closed.
 	w.onPhase(Flushing)
-	queues := w.closeQueues()
+	queues := w.closeQueues(beforeLastHooks)
 	w.flushed.fire() // AfterFlush hooks run.
 	w.await(lastHooks, hooks, goroutines)
+
+	// The manager's own Events are written until here, since anything may record one.
+	queues = append(queues, w.closeQueues(afterLastHooks)...)
 
 	// Caches, clients, probes and metrics stop last.
 	w.stopSupport()
 	w.await(support, goroutines)
 
-	queues = append(queues, w.leaveProcess()...)
-	result := w.end(queues)
+	forgotten := w.leaveProcess()
+	result := w.end(append(accountsOf(queues), forgotten...))
 	w.onPhase(Stopped)
 	return result
 }

@@ -65,8 +65,16 @@ func (p *Part) failedToListen(err error) bool {
 	return p.progress.listenErr != nil && errors.Is(err, p.progress.listenErr)
 }
 
-// CloseServer closes the part's server, if it has one.
-func (p *Part) CloseServer() {
+// CloseIfNeverStarted frees the port of a server whose Start has not been called.
+// Any other closes itself, and may be stuck in that.
+func (p *Part) CloseIfNeverStarted() {
+	if !p.progress.started.Load() {
+		p.closeServer()
+	}
+}
+
+// closeServer closes the part's server, if it has one.
+func (p *Part) closeServer() {
 	if p.Server != nil {
 		p.progress.close.Do(func() {
 			p.Server.Close()
@@ -78,7 +86,7 @@ func (p *Part) CloseServer() {
 // runServer takes a server through its steps. ctx ends when the window opens, or
 // before that if whoever started the server stops it alone.
 func (w *Window) runServer(ctx context.Context, p *Part) error {
-	defer p.CloseServer()
+	defer p.closeServer()
 	if err := p.Listen(); err != nil {
 		return err
 	}
@@ -98,7 +106,7 @@ func (w *Window) runServer(ctx context.Context, p *Part) error {
 	log := Logger(p.Log, w.log).WithValues("server", p.Name)
 	requests, cut := context.WithCancelCause(withOrigin(logr.NewContext(outliving(ctx, from.live()), log), from))
 	defer cut(ErrShuttingDown)
-	context.AfterFunc(requests, p.CloseServer)
+	context.AfterFunc(requests, p.closeServer)
 
 	log.Info("Serving", "address", fmt.Sprint(p.progress.addr))
 	go Guard(func() error { return p.Server.Serve(requests) }, func(err error) {

@@ -6,6 +6,7 @@ import (
 	"path"
 	"reflect"
 	"runtime"
+	"slices"
 	"strings"
 )
 
@@ -51,9 +52,9 @@ type Task struct {
 	OnReturn func()
 }
 
-// Go runs a task. It reports false, and runs nothing, once the window has opened.
-func (w *Window) Go(ctx context.Context, t Task) bool {
-	if t.Kind == KindServer {
+// Go runs tasks. It reports false, and runs none of them, once the window has opened.
+func (w *Window) Go(ctx context.Context, tasks ...Task) bool {
+	if slices.ContainsFunc(tasks, func(t Task) bool { return t.Kind == KindServer }) {
 		w.noteServer()
 	}
 	w.mu.Lock()
@@ -61,7 +62,9 @@ func (w *Window) Go(ctx context.Context, t Task) bool {
 	if w.state != notOpened {
 		return false
 	}
-	w.launch(ctx, t, t.Kind.stage())
+	for _, t := range tasks {
+		w.launch(ctx, t, t.Kind.stage())
+	}
 	return true
 }
 
