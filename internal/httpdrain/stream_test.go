@@ -206,23 +206,29 @@ func TestClosedHijackedSocketsAreForgotten(t *testing.T) {
 	})
 }
 
-func TestALenientServerClosesHijackedConnections(t *testing.T) {
-	for name, run := range map[string]func(func()){
-		"in the handler": func(f func()) { f() },
-		"handed on":      func(f func()) { go f() },
-	} {
-		t.Run(name, func(t *testing.T) {
-			inMemory(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
-				r.opts.Lenient = true
-				r.handle("/chat", chat(t, webtest.Forever, run))
-				w := r.start().Wire().Send(upgradeRequest)
-				w.Answer().Want(t, 101, "")
-				r.Signal()
-				w.AwaitClose()
-				r.WantExit(webtest.Ceiling / 10 * 9)
-				expect.Equal(t, "log lines", len(r.Log.Lines("Closed a connection", "/chat")), 1)
-				webtest.Pass(webtest.Forever)
-			})
-		})
-	}
+func TestALenientServerClosesAHijackedConnectionThatWasHandedOn(t *testing.T) {
+	inMemory(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
+		r.opts.Lenient = true
+		r.handle("/chat", chat(t, webtest.Forever, func(f func()) { go f() }))
+		w := r.start().Wire().Send(upgradeRequest)
+		w.Answer().Want(t, 101, "")
+		r.Signal()
+		w.AwaitClose()
+		r.WantExit(webtest.Ceiling / 10 * 9)
+		expect.Equal(t, "log lines", len(r.Log.Lines("Closed a connection", "/chat")), 1)
+		webtest.Pass(webtest.Forever)
+	})
+}
+
+func TestALenientServerDoesNotHideAHandlerThatIsCut(t *testing.T) {
+	inMemory(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
+		r.opts.Lenient = true
+		r.handle("/chat", chat(t, webtest.Forever, func(f func()) { f() }))
+		w := r.start().Wire().Send(upgradeRequest)
+		w.Answer().Want(t, 101, "")
+		r.Signal()
+		w.AwaitClose()
+		expect.Error(t, r.Wait(), "1 request(s) cut: 1 on /chat")
+		webtest.Pass(webtest.Forever)
+	})
 }
