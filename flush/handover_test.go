@@ -96,6 +96,21 @@ func TestKillSoonAfterTheSignalLosesNothing(t *testing.T) {
 	}
 }
 
+func TestQueueThatIsMadeAfterTheSignalSavesToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore()
+		_, err := stop(flush.ShutdownFunc(func(ctx context.Context) error {
+			time.Sleep(time.Second)
+			q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: store.plain()})
+			send(t, q, 1)
+			time.Sleep(time.Second)
+			expect.Equal(t, "puts", store.count("put"), 1)
+			return q.OnShutdown(ctx)
+		}))
+		expect.NoError(t, err)
+	})
+}
+
 func TestQueueSavesSoonerIfSIGKILLMayComeEarly(t *testing.T) {
 	for mayBeShorter, want := range map[bool]int{false: 0, true: 1} {
 		run(t, fmt.Sprint(mayBeShorter), func(t *testing.T) {
@@ -155,6 +170,31 @@ func TestDestinationThatReturnsAtTheSignalGetsNoDuplicates(t *testing.T) {
 			expect.NoError(t, err)
 			pass(time.Second)
 			same(t, append(sink.Values(), pickUp[int](t, store, flush.QueueOptions{}).Values()...), upTo(800))
+		})
+	}
+}
+
+func TestStoreThatReturnsLateInAShutdownIsStillTidied(t *testing.T) {
+	for back := parkAt; back < ceiling-200*time.Millisecond; back += 20 * time.Millisecond {
+		run(t, fmt.Sprint("after ", back), func(t *testing.T) {
+			var down atomic.Bool
+			store, sink := newStore(), slowSink[int](time.Second)
+			q := newQueue(t, sink, flush.QueueOptions{Store: store.through(func(_ context.Context, _ string, apply func() error) error {
+				if down.Load() {
+					return errDown
+				}
+				return apply()
+			})})
+			for i := range 20 {
+				send(t, q, i)
+				expect.NoError(t, q.Sync(t.Context()))
+			}
+			down.Store(true)
+			time.AfterFunc(back, func() { down.Store(false) })
+			_, err := stop(q)
+			expect.NoError(t, err)
+			pass(30 * time.Second)
+			same(t, append(sink.Values(), pickUp[int](t, store, flush.QueueOptions{}).Values()...), upTo(20))
 		})
 	}
 }

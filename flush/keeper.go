@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/lastcall-k8s/lastcall/internal/sleep"
 )
 
 // keeper makes the store agree with the shelf. It knows nothing of the type of
@@ -26,11 +24,7 @@ func (k *keeper) run(ctx context.Context, ledgerChange func() <-chan struct{}) {
 		settled, changed := ledgerChange(), k.shelf.nextChange()
 		if err := k.tidy(ctx); err != nil && ctx.Err() == nil {
 			k.logs.storeFailed(err)
-			pause := pauses.NextBackOff()
-			if k.shelf.resigned() { // the process is about to exit
-				pause = min(pause, 100*time.Millisecond)
-			}
-			_ = sleep.For(ctx, pause)
+			k.shelf.pause(ctx, pauses.NextBackOff())
 			continue
 		}
 		pauses.Reset()

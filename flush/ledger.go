@@ -131,16 +131,12 @@ func (l *ledger[T]) flush(ctx context.Context) error {
 		}
 		l.changed.wait(&l.mu, ctx.Done(), never)
 	}
-	return l.lossSinceLocked(before)
-}
-
-// lossSinceLocked returns an error if messages were abandoned after the accounts
-// stood at before. For a closed queue, every loss counts.
-func (l *ledger[T]) lossSinceLocked(before Stats) error {
-	if l.stats.Abandoned > before.Abandoned || l.state&accepting == 0 {
-		return l.lossLocked()
+	// A forgotten queue that lives on starts afresh. For any other, every loss counts,
+	// since the caller's message may have been abandoned just before the call.
+	if l.state == open && l.stats.Abandoned == before.Abandoned {
+		return nil
 	}
-	return nil
+	return l.lossLocked()
 }
 
 func (l *ledger[T]) accounts() Stats {

@@ -46,17 +46,18 @@ type saving struct {
 func (l *ledger[T]) sync(ctx context.Context) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	before := l.stats
-	err := l.awaitSavedLocked(ctx, before.Accepted)
+	last := l.stats.Accepted
+	err := l.awaitSavedLocked(ctx, last)
 	for seq, cause := range l.saving.unsavable {
-		if err == nil && seq <= before.Accepted {
+		if err == nil && seq <= last {
 			err = cause
 		}
 	}
 	if err != nil {
 		return fmt.Errorf("saving the messages of queue %q: %w", l.name, err)
 	}
-	return l.lossSinceLocked(before)
+	// Every loss counts, since the caller's message may have been abandoned just before the call.
+	return l.lossLocked()
 }
 
 // awaitSaved waits until each message up to last is saved, unsavable or settled.

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -26,6 +27,8 @@ type chaos struct {
 	random              *rand.Rand
 	faultRate           float64
 	delivered, rejected []int
+
+	storeHangs, storeRefusals atomic.Int64
 }
 
 func (c *chaos) draw(n int) (fault bool, choice int) {
@@ -67,7 +70,10 @@ func (c *chaos) around(ctx context.Context, _ string, apply func() error) error 
 	case !fault:
 		return apply()
 	case kind == 0:
+		c.storeHangs.Add(1)
 		<-ctx.Done()
+	default:
+		c.storeRefusals.Add(1)
 	}
 	return errDown
 }
@@ -125,7 +131,10 @@ func checkAccounts(t *rapid.T) {
 	atExit.Refused = s.Refused
 	seen := slices.Sorted(slices.Values(slices.Concat(c.delivered, c.rejected, next.Values())))
 	distinct := slices.Compact(slices.Clone(seen))
-	untidy := len(log.Lines("not tidied in time")) > 0 // the store then still has what was delivered
+	// Messages are saved from the signal on. A store that is down at the exit keeps
+	// those that were delivered meanwhile, but a few refusals are no excuse.
+	storeWasDown := c.storeHangs.Load() > 0 || c.storeRefusals.Load() > 3
+	untidy := storeWasDown && len(log.Lines("not tidied in time")) > 0
 	for claim, holds := range map[string]bool{
 		"the equation always holds":            len(unbalanced) == 0,
 		"the stop fits the ceiling":            took <= ceiling+100*time.Millisecond,
@@ -137,7 +146,6 @@ func checkAccounts(t *rapid.T) {
 		"abandoned is in the error":            s.Abandoned == int64(abandoned(err)),
 		"only abandoned messages are missing":  len(distinct) == len(accepted)-int(s.Abandoned),
 		"no message has two fates":             len(distinct) == len(seen) || untidy,
-		"only a failing store stays untidy":    !untidy || c.faultRate > 0 || drain > parkAt,
 		"one worker delivers in order of Send": opts.Workers > 1 || slices.IsSorted(c.delivered),
 	} {
 		if !holds {

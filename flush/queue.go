@@ -110,6 +110,9 @@ func NewQueue[T any](name string, sink Sink[T], opts QueueOptions) (*Queue[T], e
 		}
 		return nil
 	})
+	if window.ProcessStopping() { // the signal has told only the queues that existed then
+		q.ledger.saveSoon(false)
+	}
 	return q, nil
 }
 
@@ -168,7 +171,8 @@ func sizeOf[T any](v T) int {
 // Callers that wait at the same time share one write.
 //
 // If the store refuses, or a message cannot be saved, Sync returns the cause and
-// the messages stay pending. With no store, Sync is [Queue.Flush].
+// the messages stay pending. Once the queue has abandoned a message, Sync returns
+// an [*AbandonedError]. With no store, Sync is [Queue.Flush].
 func (q *Queue[T]) Sync(ctx context.Context) error {
 	if q.storage == nil {
 		return q.Flush(ctx)

@@ -1,6 +1,7 @@
 package flush
 
 import (
+	"context"
 	"slices"
 	"time"
 )
@@ -21,12 +22,23 @@ func (s *shelf) setOwner(owner string) {
 	s.changed.fire()
 }
 
-func (s *shelf) resigned() bool {
+// pause makes the keeper wait for d after a failure. Resigning cuts that short,
+// because the process is about to exit.
+func (s *shelf) pause(ctx context.Context, d time.Duration) {
+	const whenResigned = 100 * time.Millisecond
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.owner == ""
+	for start := time.Now(); ; s.changed.wait(&s.mu, ctx.Done(), start.Add(d)) {
+		if s.owner == "" {
+			d = min(d, whenResigned)
+		}
+		if ctx.Err() != nil || time.Since(start) >= d {
+			return
+		}
+	}
 }
 
+// heldUntilLocked returns when other queues may take b, unless a heartbeat follows.
 func (s *shelf) heldUntilLocked(b *blob) time.Time {
 	until := b.key.expires
 	for _, beat := range s.heartbeats {

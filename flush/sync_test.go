@@ -132,6 +132,32 @@ func TestSyncGivesTheCauseAndKeepsTheMessages(t *testing.T) {
 	})
 }
 
+// A handler can lose the race with the queue, which abandons its message between
+// its Send and its Sync.
+func TestSyncReportsAMessageThatWasAbandonedBeforeTheCall(t *testing.T) {
+	for name, store := range map[string]flush.Store{"no store": nil, "a store that refuses": newStore().failing("put", errDown)} {
+		run(t, "during the drain, with "+name, func(t *testing.T) {
+			q := newQueue(t, failingSink[int](flush.RetryAfter(errDown, time.Hour)), flush.QueueOptions{Store: store})
+			_, _ = stop(flush.ShutdownFunc(func(ctx context.Context) error {
+				defer func() {
+					send(t, q, 1)
+					time.Sleep(2 * time.Second)
+					expect.Equal(t, "in the accounts", q.Stats().Abandoned, 1)
+					expect.Equal(t, "in the error of Sync", abandoned(q.Sync(ctx)), 1)
+					expect.Equal(t, "in the error of Flush", abandoned(q.Flush(ctx)), 1)
+				}()
+				return q.OnShutdown(ctx)
+			}))
+		})
+	}
+	run(t, "in a forgotten queue", func(t *testing.T) {
+		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: newStore().failing("put", errDown)})
+		send(t, q, 1)
+		_, _ = stop(flush.NoState{})
+		expect.Equal(t, "abandoned", abandoned(q.Sync(t.Context())), 1)
+	})
+}
+
 func TestSyncAfter(t *testing.T) {
 	run(t, "saves what has waited", func(t *testing.T) {
 		store := newStore()
