@@ -24,7 +24,7 @@ type backlog[T any] struct {
 // page has the places of pageSize consecutive sequence numbers.
 type page[T any] struct {
 	number  int64
-	used    int
+	used    int64
 	entries [pageSize]entry[T]
 }
 
@@ -57,13 +57,27 @@ func (b *backlog[T]) addPage(number int64) {
 // shrink frees the memory that only a busy queue needs.
 func (b *backlog[T]) shrink() { b.spares = nil }
 
-// remove clears e, and drops its page if that has no further use.
-func (b *backlog[T]) remove(e *entry[T]) {
-	number, _ := place(e.seq)
+// remove takes out the entries. Senders wait meanwhile, so it takes neighbours
+// on a page in one step.
+func (b *backlog[T]) remove(entries []*entry[T]) {
+	for len(entries) > 0 {
+		first, n := entries[0].seq, int64(1)
+		number, index := place(first)
+		for limit := min(int64(len(entries)), pageSize-index); n < limit && entries[n].seq == first+n; {
+			n++
+		}
+		b.clearPlaces(number, index, n)
+		entries = entries[n:]
+	}
+}
+
+// clearPlaces clears n entries from index on, and drops their page if that has
+// no further use.
+func (b *backlog[T]) clearPlaces(number, index, n int64) {
 	i := b.search(number)
 	p := b.pages[i]
-	*e = entry[T]{}
-	if p.used--; p.used > 0 || b.last < (number+1)*pageSize {
+	clear(p.entries[index : index+n])
+	if p.used -= n; p.used > 0 || b.last < (number+1)*pageSize {
 		return
 	}
 	// Entries mostly leave near the front, so that is the short side to move.
@@ -90,13 +104,27 @@ func (b *backlog[T]) after(seq int64) iter.Seq[*entry[T]] {
 		number, _ := place(seq + 1)
 		for _, p := range b.pages[b.search(number):] {
 			before := p.number * pageSize
-			for i := max(seq-before, 0); i < min(b.last-before, pageSize); i++ {
-				if e := &p.entries[i]; e.seq != 0 && !yield(e) {
+			end := min(b.last-before, pageSize)
+			noGaps := p.used == end // which saves reading each entry while senders wait
+			for i := max(seq-before, 0); i < end; i++ {
+				if e := &p.entries[i]; (noGaps || e.seq != 0) && !yield(e) {
 					return
 				}
 			}
 		}
 	}
+}
+
+// appendAfter appends the first n entries that after yields. n must be positive.
+func (b *backlog[T]) appendAfter(entries []*entry[T], seq int64, n int) []*entry[T] {
+	entries = slices.Grow(entries, n)
+	for e := range b.after(seq) {
+		entries = append(entries, e)
+		if n--; n == 0 {
+			break
+		}
+	}
+	return entries
 }
 
 // first returns the oldest entry above *cursor that matches, or nil. It moves

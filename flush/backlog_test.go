@@ -7,6 +7,22 @@ import (
 	"pgregory.net/rapid"
 )
 
+func TestWorkerAndSaverGiveAMessageTheSameID(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s, seq := stamp[int]{idPrefix: "queue-"}, int64(0)
+		var entries []*entry[int]
+		for _, step := range rapid.SliceOf(rapid.Int64Range(1, 300)).Draw(t, "steps") {
+			seq += step
+			entries = append(entries, &entry[int]{seq: seq})
+		}
+		for i, got := range s.appendItems(nil, entries) {
+			if want := s.item(entries[i]); got != want {
+				t.Fatalf("got %v, want %v", got, want)
+			}
+		}
+	})
+}
+
 func TestBacklogActsLikeASlice(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var b backlog[int64]
@@ -25,9 +41,7 @@ func TestBacklogActsLikeASlice(t *testing.T) {
 			"remove": func(t *rapid.T) {
 				from := rapid.IntRange(0, len(model)).Draw(t, "from")
 				to := min(from+count.Draw(t, "removed"), len(model))
-				for _, e := range model[from:to] {
-					b.remove(e)
-				}
+				b.remove(model[from:to])
 				model = slices.Delete(model, from, to)
 			},
 			"": func(t *rapid.T) {

@@ -2,8 +2,8 @@ package flush
 
 import (
 	"crypto/rand"
-	"math/bits"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -14,14 +14,19 @@ import (
 type entry[T any] struct {
 	value T
 	seq   int64         // counts accepted messages from 1; zero once the message is settled
-	at    time.Duration // when it was accepted, counted from the ledger's epoch
+	at    time.Duration // when it was accepted, counted from the ledger's epoch; or fromStore
 	size  int           // zero without MaxBytes
 
 	// A message has a record once it is in the store or on its way there.
 	record *record
-	// pickedUp says that it came from the store, so its record has its ID and time.
-	pickedUp bool
 }
+
+// fromStore stands in for the time of a message that was picked up from the store.
+const fromStore time.Duration = -1
+
+// pickedUp reports whether the message came from the store. Its record then has
+// its ID and time.
+func (e *entry[T]) pickedUp() bool { return e.at == fromStore }
 
 // record is the stored form of a message. It is all that the ledger and the
 // types that work on the store have in common.
@@ -57,48 +62,48 @@ type stamp[T any] struct {
 	epoch    time.Time // the ledger's epoch by the wall clock
 }
 
-func (s stamp[T]) time(e *entry[T]) time.Time {
-	if e.pickedUp {
+// time returns when Send accepted a message, in this process or an earlier one.
+func (s *stamp[T]) time(e *entry[T]) time.Time {
+	if e.pickedUp() {
 		return e.record.time
 	}
 	return s.epoch.Add(e.at)
 }
 
 // item converts an entry that came from Send.
-func (s stamp[T]) item(e *entry[T]) Item[T] {
-	return Item[T]{ID: s.idPrefix + string(appendHex(nil, e.seq)), Time: s.time(e), Value: e.value}
+func (s *stamp[T]) item(e *entry[T]) Item[T] {
+	return Item[T]{ID: s.idPrefix + strconv.FormatInt(e.seq, 16), Time: s.time(e), Value: e.value}
 }
 
-// appendItems converts entries, with one allocation for all their IDs.
-func (s stamp[T]) appendItems(items []Item[T], entries []*entry[T]) []Item[T] {
+// appendItems converts entries as item does, but with one allocation for all
+// their IDs. It is most of a worker's work.
+func (s *stamp[T]) appendItems(items []Item[T], entries []*entry[T]) []Item[T] {
 	if len(entries) == 0 {
 		return items
 	}
+	previous := entries[len(entries)-1].seq // the longest ID, for the size of all
+	id := strconv.AppendInt(append(make([]byte, 0, 64), s.idPrefix...), previous, 16)
 	var ids strings.Builder
-	id := appendHex(append(make([]byte, 0, 64), s.idPrefix...), entries[len(entries)-1].seq)
 	ids.Grow(len(entries) * len(id))
 	items = slices.Grow(items, len(entries))[:len(items)+len(entries)]
 	fresh := items[len(items)-len(entries):]
 	for i, e := range entries {
 		item := &fresh[i]
 		item.Time, item.Value = s.time(e), e.value
-		if e.pickedUp {
+		if e.pickedUp() {
 			item.ID = e.record.id
 			continue
 		}
+		if e.seq>>4 == previous>>4 { // mostly, only the last digit changes
+			id[len(id)-1] = "0123456789abcdef"[e.seq&15]
+		} else {
+			id, previous = strconv.AppendInt(id[:len(s.idPrefix)], e.seq, 16), e.seq
+		}
 		start := ids.Len()
-		ids.Write(appendHex(id[:len(s.idPrefix)], e.seq))
+		ids.Write(id)
 		item.ID = ids.String()[start:]
 	}
 	return items
-}
-
-// appendHex formats a positive number. strconv would take a third of a worker's time.
-func appendHex(dst []byte, n int64) []byte {
-	for shift := (bits.Len64(uint64(n)) - 1) &^ 3; shift >= 0; shift -= 4 {
-		dst = append(dst, "0123456789abcdef"[n>>shift&15])
-	}
-	return dst
 }
 
 const nameLength = 16

@@ -26,9 +26,10 @@ const (
 // store's side and the shutdown ask of it. Methods with the suffix Locked need
 // the lock, and the others take it.
 type ledger[T any] struct {
+	// Send reads the epoch before it takes the lock, so the two are on different cache lines.
+	epoch       time.Time // entries are stamped with the monotonic time since this
 	name        string
 	opts        QueueOptions
-	epoch       time.Time // entries are stamped with the monotonic time since this
 	startWorker func(*seat)
 
 	mu       sync.Mutex
@@ -103,11 +104,11 @@ func (l *ledger[T]) settleLocked(entries []*entry[T], account *int64, fate int32
 			e.record.fate.Store(fate)
 			delete(l.saving.unsavable, e.seq)
 		}
-		if e.pickedUp {
+		if e.pickedUp() {
 			l.pickedUp--
 		}
-		l.pending.remove(e)
 	}
+	l.pending.remove(entries)
 	*account += int64(len(entries))
 	l.stats.Pending -= int64(len(entries))
 	l.changed.fire()

@@ -103,6 +103,8 @@ func (l *ledger[T]) startCall(s *seat, choose func(situation) wish, held *[]*ent
 	return turn[T]{}, false
 }
 
+// handOutLocked gives a worker waiting messages, up to what it wishes and at most
+// an even share.
 func (l *ledger[T]) handOutLocked(w wish, held *[]*entry[T]) {
 	d := &l.delivery
 	share := (w.held + d.waiting + l.opts.Workers - 1) / l.opts.Workers
@@ -110,16 +112,8 @@ func (l *ledger[T]) handOutLocked(w wish, held *[]*entry[T]) {
 	if n <= 0 {
 		return
 	}
-	d.waiting -= n
-	entries := slices.Grow(*held, n)
-	for e := range l.pending.after(d.handedOut) {
-		entries = append(entries, e)
-		if n--; n == 0 {
-			d.handedOut = e.seq
-			break
-		}
-	}
-	*held = entries
+	*held = l.pending.appendAfter(*held, d.handedOut, n)
+	d.handedOut, d.waiting = (*held)[len(*held)-1].seq, d.waiting-n
 }
 
 func (l *ledger[T]) newTurnLocked(s *seat, now time.Time) turn[T] {
@@ -176,7 +170,7 @@ func (l *ledger[T]) reject(e *entry[T]) int64 {
 func (l *ledger[T]) mayRejectLone(e *entry[T]) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.stats.Pending > 1 || e.pickedUp || l.delivery.rejectedLone {
+	if l.stats.Pending > 1 || e.pickedUp() || l.delivery.rejectedLone {
 		return false
 	}
 	l.delivery.rejectedLone = true

@@ -279,8 +279,7 @@ func (l *ledger[T]) admit(ctx context.Context, items []storedItem[T]) []storedIt
 			break
 		}
 		item.record.saving = saved
-		e := l.acceptLocked(item.value, size, time.Since(l.epoch))
-		e.record, e.pickedUp = item.record, true
+		l.acceptLocked(item.value, size, fromStore).record = item.record
 		l.pickedUp++
 	}
 	return items
