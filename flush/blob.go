@@ -44,7 +44,7 @@ func newBlob(key blobKey, records []*record) *blob {
 
 // finished reports whether none of the blob's messages is pending in this queue.
 func (b *blob) finished() bool {
-	for b.settled < len(b.records) && b.records[b.settled].fate.Load() != stillPending {
+	for b.settled < len(b.records) && b.records[b.settled].fate() != stillPending {
 		b.settled++
 	}
 	return b.settled == len(b.records)
@@ -52,7 +52,7 @@ func (b *blob) finished() bool {
 
 // undone returns the records that the store must still hold.
 func (b *blob) undone() []*record {
-	return slices.DeleteFunc(slices.Clone(b.records), func(r *record) bool { return r.fate.Load() == done })
+	return slices.DeleteFunc(slices.Clone(b.records), func(r *record) bool { return r.fate() == done })
 }
 
 func (b *blob) small() bool { return b.state == stored && b.size <= blobBytes/2 }

@@ -21,6 +21,7 @@ func (d driver[T]) Flush(ctx context.Context) error { return d.q.Flush(ctx) }
 func (d driver[T]) UseLogger(log logr.Logger)       { d.q.logs.adopt(log) }
 func (d driver[T]) Hurried() bool                   { return d.q.ledger.hurried() }
 
+// Hurry begins the shutdown, or shortens one that has begun.
 func (d driver[T]) Hurry(plan window.Plan) {
 	d.SaveSoon(plan)
 	if parking := d.q.ledger.hurry(plan); parking != nil {
@@ -32,6 +33,7 @@ func (d driver[T]) Hurry(plan window.Plan) {
 // SaveSoon tells the queue of the signal, even if no hook has handed it over yet.
 func (d driver[T]) SaveSoon(plan window.Plan) { d.q.ledger.saveSoon(plan.SaveAtOnce) }
 
+// Close refuses further messages, and waits for the shutdown that Hurry has begun.
 func (d driver[T]) Close() error {
 	d.q.ledger.stopAccepting()
 	<-d.q.finished
@@ -119,6 +121,8 @@ const (
 	rescuePause = 5 * time.Second
 )
 
+// Rescue parks the messages of a queue that no shutdown has covered. The queue
+// then goes on working, in case the process lives on.
 func (d driver[T]) Rescue(plan window.Plan) {
 	q := d.q
 	if q.storage == nil || d.Hurried() {

@@ -82,7 +82,7 @@ func (enc encoder[T]) leaveBehind(run *encoderRun[T], slow entry[T]) {
 // run is left behind, entries is no longer its to read.
 func (enc encoder[T]) encodeOne(run *encoderRun[T], entries []entry[T], e entry[T]) (next entry[T], more bool) {
 	var err error
-	wanted := e.record.fate.Load() == stillPending
+	wanted := e.record.fate() == stillPending
 	if wanted && e.record.encoded == nil {
 		if e.record.encoded, err = encodeMessage(enc.stamp.item(&e)); err != nil {
 			enc.logs.saveFailed(err)

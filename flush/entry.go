@@ -35,9 +35,12 @@ type record struct {
 	id      string    // only if the message was picked up
 	time    time.Time // the same
 
-	saving saveState // guarded by the ledger's lock
-	fate   atomic.Int32
+	saving  saveState    // guarded by the ledger's lock
+	outcome atomic.Int32 // a fate
 }
+
+func (r *record) fate() fate    { return fate(r.outcome.Load()) }
+func (r *record) settle(f fate) { r.outcome.Store(int32(f)) }
 
 // saveState is how far a pending message has come on its way to the store.
 type saveState int
@@ -49,11 +52,13 @@ const (
 	unsavable
 )
 
-// The fates of a record.
+// fate says whether the store must still keep a record.
+type fate int32
+
 const (
-	stillPending int32 = iota
-	done               // delivered or rejected, so the store must forget it
-	leftBehind         // this queue will not deliver it, so the store must keep it
+	stillPending fate = iota
+	done              // delivered or rejected, so the store must forget it
+	leftBehind        // this queue will not deliver it, so the store must keep it
 )
 
 // stamp gives the messages of one queue their IDs and times.

@@ -148,6 +148,38 @@ func TestGoodMessagesPassManyRefusedOnes(t *testing.T) {
 	})
 }
 
+func TestQueueThatIsFullOfBadMessagesRecovers(t *testing.T) {
+	for name, err := range map[string]error{"400": err400, "500": err500} {
+		run(t, name, func(t *testing.T) {
+			q := newQueue(t, answering(err, 0, 1), flush.QueueOptions{Capacity: 2})
+			send(t, q, 0, 1)
+			for range 600 {
+				pass(time.Second)
+				_ = q.Send(2)
+			}
+			pass(time.Second)
+			expect.Equal(t, "rejected", q.Stats().Rejected, 2)
+			expect.Equal(t, "pending", q.Stats().Pending, 0)
+		})
+	}
+	run(t, "and a bad destination costs little room and no message", func(t *testing.T) {
+		q := newQueue(t, answering(err400), flush.QueueOptions{Capacity: 2})
+		send(t, q, 0, 1)
+		for range 24 * 60 {
+			pass(time.Minute)
+			_ = q.Send(2)
+		}
+		expect.Equal(t, "rejected", q.Stats().Rejected, 0)
+		atMost(t, "pending after a day", int(q.Stats().Pending), 2+11)
+	})
+	run(t, "but an outage gets no room", func(t *testing.T) {
+		q := newQueue(t, answering(errDown), flush.QueueOptions{Capacity: 2})
+		send(t, q, 0, 1)
+		pass(time.Hour)
+		expect.Equal(t, "Send", q.Send(2), flush.ErrFull)
+	})
+}
+
 func TestMessageThatAlwaysFailsHoldsUpNoOther(t *testing.T) {
 	for _, bad := range [][]int{{0}, {90}, {0, 1, 2}, {10, 12, 100}} {
 		for _, workers := range []int{1, 4} {

@@ -62,18 +62,21 @@ func (l *ledger[T]) add(v T, size int) (refused int64, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch {
-	case l.state&accepting == 0:
+	case l.closedLocked():
 		err = ErrClosed
-	case !l.fitsLocked(size):
-		err = ErrFull
-	default:
+	case l.fitsLocked(size), size <= l.opts.MaxBytes && l.delivery.probes.pass():
 		l.acceptLocked(v, size, at)
 		return 0, nil
+	default:
+		err = ErrFull
 	}
 	l.stats.Refused++
 	return l.stats.Refused, err
 }
 
+func (l *ledger[T]) closedLocked() bool { return l.state&accepting == 0 }
+
+// fitsLocked needs no special case for an unset MaxBytes, since every size is then zero.
 func (l *ledger[T]) fitsLocked(size int) bool {
 	return l.stats.Pending < int64(l.opts.Capacity) && l.bytes+size <= l.opts.MaxBytes
 }
@@ -97,11 +100,11 @@ func (l *ledger[T]) acceptLocked(v T, size int, at time.Duration) *entry[T] {
 
 // settleLocked moves messages from Pending to the given account, and tells
 // their records whether the store must still keep them.
-func (l *ledger[T]) settleLocked(entries []*entry[T], account *int64, fate int32) {
+func (l *ledger[T]) settleLocked(entries []*entry[T], account *int64, f fate) {
 	for _, e := range entries {
 		l.bytes -= e.size
 		if e.record != nil {
-			e.record.fate.Store(fate)
+			e.record.settle(f)
 			delete(l.saving.unsavable, e.seq)
 		}
 		if e.pickedUp() {

@@ -6,6 +6,7 @@ import (
 	"time"
 )
 
+// maxBatch is the most items that one call to the sink gets.
 const maxBatch = 1024
 
 // delivery is the part of the ledger that concerns the workers.
@@ -22,6 +23,7 @@ type delivery struct {
 	calls        int64 // how many calls to the sink have started
 	lastGoodCall int64 // the latest of them that delivered something
 	rejectedLone bool  // a lone refused message was rejected, and none has been delivered since
+	probes       probeGate
 }
 
 // seat is what the ledger knows of a worker. A worker exists only while there is
@@ -33,21 +35,21 @@ type seat struct {
 
 // situation is what a worker needs to know to choose its next call.
 type situation struct {
-	waiting         int
-	lastGoodCall    int64
-	hurried, closed bool
+	waiting      int
+	lastGoodCall int64
+	hurried      bool // the shutdown has begun
 }
 
-// wish is a worker's choice.
+// wish tells the ledger when a worker wants to make its next call, and with how many messages.
 type wish struct {
-	after     pause
-	held      int  // how many untried messages the worker has
-	atMost    int  // and how many it wants to have for this call
-	idle      bool // it has nothing to do
-	onArrival bool // a new message may change its choice
+	after        pause
+	held         int  // how many untried messages the worker has
+	atMost       int  // and how many it wants to have for this call
+	idle         bool // it has nothing to do
+	onlySuspects bool // it has nothing untried, so a new message may change its choice
 }
 
-// turn is the ledger's leave to call the sink.
+// turn permits a worker to make one call to the sink.
 type turn[T any] struct {
 	ctx      context.Context
 	deadline time.Time
@@ -74,8 +76,7 @@ func (l *ledger[T]) startCall(s *seat, choose func(situation) wish, held *[]*ent
 	d := &l.delivery
 	for slices.Contains(d.seats, s) && l.state&delivering != 0 {
 		now := time.Now()
-		closed := l.state&accepting == 0
-		w := choose(situation{d.waiting, d.lastGoodCall, l.shutdown.begun(), closed})
+		w := choose(situation{d.waiting, d.lastGoodCall, l.shutdown.begun()})
 		switch due := latest(w.after.until, d.notBefore); {
 		case w.idle:
 			d.seats = slices.DeleteFunc(d.seats, func(other *seat) bool { return other == s })
@@ -86,12 +87,13 @@ func (l *ledger[T]) startCall(s *seat, choose func(situation) wish, held *[]*ent
 		case l.outOfTimeLocked(now):
 			l.changed.wait(&l.mu, nil, never)
 		case now.Before(due):
-			if hopeless := closed && w.after.forRepair; hopeless != s.hopeless {
+			if hopeless := l.closedLocked() && w.after.forRepair; hopeless != s.hopeless {
 				s.hopeless = hopeless
 				l.changed.fire()
 			}
 			var arrival <-chan struct{}
-			if w.onArrival {
+			if w.onlySuspects {
+				d.probes.arm(now)
 				arrival = l.arrived.next()
 			}
 			l.changed.wait(&l.mu, arrival, due)
@@ -112,6 +114,7 @@ func (l *ledger[T]) handOutLocked(w wish, held *[]*entry[T]) {
 	if n <= 0 {
 		return
 	}
+	d.probes.disarm()
 	*held = l.pending.appendAfter(*held, d.handedOut, n)
 	d.handedOut, d.waiting = (*held)[len(*held)-1].seq, d.waiting-n
 }
@@ -127,6 +130,8 @@ func (l *ledger[T]) newTurnLocked(s *seat, now time.Time) turn[T] {
 	return t
 }
 
+// endCall gives the worker's messages back into the care of the ledger, which may
+// then park or abandon them.
 func (l *ledger[T]) endCall(s *seat) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -147,7 +152,7 @@ func (l *ledger[T]) deliver(entries []*entry[T], call int64) {
 	defer l.mu.Unlock()
 	l.settleLocked(entries, &l.stats.Delivered, done)
 	d := &l.delivery
-	d.lastErr, d.progressAt, d.rejectedLone = nil, now, false
+	d.lastErr, d.progressAt, d.rejectedLone, d.probes = nil, now, false, probeGate{}
 	d.lastGoodCall = max(d.lastGoodCall, call)
 	for _, s := range d.seats {
 		s.hopeless = false
@@ -160,6 +165,7 @@ func (l *ledger[T]) reject(e *entry[T]) int64 {
 	defer l.mu.Unlock()
 	l.settleLocked([]*entry[T]{e}, &l.stats.Rejected, done)
 	l.delivery.lastErr, l.delivery.progressAt = nil, time.Now()
+	l.delivery.probes.disarm()
 	return l.stats.Rejected
 }
 

@@ -174,6 +174,7 @@ func (l *ledger[T]) saveSoon(atOnce bool) {
 	s.asked.fire()
 }
 
+// endSave notes the result of a round. cutOff says that its context had ended.
 func (l *ledger[T]) endSave(err error, cutOff bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -232,7 +233,7 @@ func (l *ledger[T]) putBack(copies ...entry[T]) {
 func (l *ledger[T]) markUnsavable(e entry[T], cause error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if e.record.fate.Load() != stillPending {
+	if e.record.fate() != stillPending {
 		return
 	}
 	if l.saving.unsavable == nil {

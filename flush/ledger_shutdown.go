@@ -108,7 +108,7 @@ func (l *ledger[T]) awaitEndOfDelivery() error {
 	defer l.mu.Unlock()
 	d := &l.delivery
 	for {
-		now, deliverBy, closed := time.Now(), l.deliverByLocked(), l.state&accepting == 0
+		now, deliverBy, closed := time.Now(), l.deliverByLocked(), l.closedLocked()
 		leaveAt := never
 		if closed && d.lastErr != nil && l.allSavedLocked() {
 			leaveAt = latest(l.shutdown.began, d.progressAt).Add(leaveAfter)
@@ -187,7 +187,7 @@ func (l *ledger[T]) awaitLeftovers(previous time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for {
-		closed, due := l.state&accepting == 0, never
+		closed, due := l.closedLocked(), never
 		if l.stats.Pending > 0 {
 			due = previous.Add(min(parkInterval, l.shutdown.plan.ParkBy.Sub(previous)/4))
 			halfFull := 2*l.stats.Pending >= int64(l.opts.Capacity) || l.bytes > 0 && 2*l.bytes >= l.opts.MaxBytes
@@ -234,6 +234,8 @@ func (l *ledger[T]) evict(ctx context.Context, last int64, cause error) {
 	l.settleLocked(lost, &l.stats.Abandoned, leftBehind)
 }
 
+// whyLostLocked returns the cause of abandoning e: the sink's side without a store,
+// and otherwise what kept it from being saved.
 func (l *ledger[T]) whyLostLocked(ctx context.Context, e *entry[T], undelivered error) error {
 	if l.opts.Store == nil {
 		return undelivered

@@ -94,7 +94,7 @@ func (p *picker[T]) claimAll(ctx context.Context, keys []string) (won bool) {
 	}
 	if rest := p.ledger.admit(ctx, items); len(rest) > 0 {
 		for _, item := range rest {
-			item.record.fate.Store(leftBehind)
+			item.record.settle(leftBehind)
 		}
 		p.shelf.wakeKeeper()
 	}

@@ -20,7 +20,9 @@ import (
 
 // QueueOptions configures a [Queue]. The zero value is ready.
 type QueueOptions struct {
-	// Capacity bounds the pending messages. The default is 10,000.
+	// Capacity bounds the pending messages. The default is 10,000. If a built-in
+	// sink has failed for every one of them, a few more are let in over time, to
+	// find out whether the messages or the destination are at fault.
 	Capacity int
 	// MaxBytes, if set, bounds their size too. A string or []byte counts by its
 	// length, anything else by that of its JSON, which Send must then compute.

@@ -79,7 +79,7 @@ func (w *worker[T]) choose(now situation) wish {
 		return wish{after: w.streak.retry, held: held, atMost: maxBatch, idle: !haveUntried}
 	}
 	w.choice = w.inquiry.choose(now.lastGoodCall, haveUntried)
-	next := wish{after: w.choice.after, held: held, onArrival: !haveUntried}
+	next := wish{after: w.choice.after, held: held, onlySuspects: !haveUntried}
 	if w.streak.retry.until.After(next.after.until) {
 		next.after = w.streak.retry
 	}
