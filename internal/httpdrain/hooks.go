@@ -16,6 +16,9 @@ import (
 type hooks struct {
 	server *http.Server
 	users  atomic.Int32 // how many Servers share it, each with its own listener
+	// tlsConfig reads the server only once, because net/http changes it as soon as
+	// the first of those Servers serves.
+	tlsConfig func() *tls.Config
 
 	handler     http.Handler
 	baseContext func(net.Listener) context.Context
@@ -36,6 +39,7 @@ func installHooks(srv *http.Server) *hooks {
 		return h
 	}
 	h := &hooks{server: srv, handler: srv.Handler, baseContext: srv.BaseContext, connContext: srv.ConnContext, connState: srv.ConnState}
+	h.tlsConfig = sync.OnceValue(func() *tls.Config { return prepareTLS(srv) })
 	if h.handler == nil {
 		h.handler = http.DefaultServeMux
 	}

@@ -10,17 +10,19 @@ import (
 
 // TLSFromServer fits [Options.Configure]. If srv.TLSConfig has a certificate, it
 // returns the configuration that [http.Server.ServeTLS] would use.
-func TLSFromServer(srv *http.Server) (*tls.Config, error) {
+func TLSFromServer(srv *http.Server) (*tls.Config, error) { return installHooks(srv).tlsConfig(), nil }
+
+func prepareTLS(srv *http.Server) *tls.Config {
 	cfg := srv.TLSConfig.Clone()
 	if cfg == nil || len(cfg.Certificates) == 0 && cfg.GetCertificate == nil && cfg.GetConfigForClient == nil {
-		return nil, nil
+		return nil
 	}
 	http1, http2 := srv.Protocols == nil || srv.Protocols.HTTP1(), ServesHTTP2(srv)
 	cfg.NextProtos = offer(offer(slices.Clone(cfg.NextProtos), "h2", http2), "http/1.1", http1)
 	if !slices.Equal(cfg.NextProtos, srv.TLSConfig.NextProtos) {
 		srv.TLSConfig = cfg.Clone() // Serve sets HTTP/2 up only if it finds it offered there.
 	}
-	return cfg, nil
+	return cfg
 }
 
 // ServesHTTP2 reports whether srv speaks HTTP/2 over TLS. net/http documents
