@@ -23,6 +23,7 @@ type http1State struct {
 	reply       replyState
 	input       inputState
 	deadline    time.Time   // net/http's, for reading
+	expired     atomic.Bool // That deadline is older than the connection.
 	interrupted atomic.Bool // The drain has replaced that deadline with one in the past.
 }
 
@@ -76,6 +77,11 @@ func (p *plaintext) Close() error {
 }
 
 func (p *plaintext) Read(b []byte) (int, error) {
+	// net/http starts a read beside every handler, and ends it with such a deadline.
+	// After a quick handler it has yet to begin, and need not pass through the layers.
+	if p.conn.http1.expired.Load() {
+		return 0, os.ErrDeadlineExceeded
+	}
 	for {
 		n, err := p.Conn.Read(b)
 		if n > 0 {
@@ -100,6 +106,9 @@ func (p *plaintext) SetReadDeadline(t time.Time) error {
 	c := p.conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if expired := !t.IsZero() && t.Before(c.acceptedAt); expired != c.http1.expired.Load() {
+		c.http1.expired.Store(expired)
+	}
 	if c.http1.deadline = t; c.http1.interrupted.Load() {
 		return nil
 	}
