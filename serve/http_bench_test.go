@@ -3,6 +3,7 @@ package serve_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log"
 	"net"
@@ -71,7 +72,14 @@ func BenchmarkHTTPThroughput(b *testing.B) {
 
 // BenchmarkHTTPBehindAProxy stops each server 2 s after the signal, under a reverse
 // proxy that speaks unencrypted HTTP/2 for 32 clients and learns of the stop after 1 s.
+// The signal comes in the middle of the load, or just as it begins.
 func BenchmarkHTTPBehindAProxy(b *testing.B) {
+	for _, loadedFor := range []time.Duration{500 * time.Millisecond, 0} {
+		b.Run(fmt.Sprint("loaded-for=", loadedFor), func(b *testing.B) { stopBehindAProxy(b, loadedFor) })
+	}
+}
+
+func stopBehindAProxy(b *testing.B, loadedFor time.Duration) {
 	const delay = 2 * time.Second
 	b.Setenv("LASTCALL_DRAIN_DELAY", delay.String())
 	stop := func(start webtest.Side, signalAfter time.Duration) (failed, reconnects float64) {
@@ -91,8 +99,8 @@ func BenchmarkHTTPBehindAProxy(b *testing.B) {
 		}
 
 		var clients sync.WaitGroup
-		clients.Go(func() { time.Sleep(signalAfter); old.Signal() })
-		clients.Go(func() { time.Sleep(delay / 2); endpoint.Store(next) })
+		clients.Go(func() { time.Sleep(loadedFor + signalAfter); old.Signal() })
+		clients.Go(func() { time.Sleep(loadedFor + delay/2); endpoint.Store(next) })
 		for range 32 {
 			clients.Go(func() {
 				for range 150 {

@@ -17,30 +17,6 @@ type http2State struct {
 	wroteAt time.Time // The end of the last write is noted only during the drain.
 }
 
-// keepLateHTTP2 is how long a connection that was made after the signal is left
-// in peace. Its client has not yet learned of the stop, and would come straight back.
-const keepLateHTTP2 = time.Second
-
-// mayGoAwayEarly reports whether a reply should bring a GOAWAY during the drain
-// delay. A GOAWAY refuses the requests that cross it, and a proxy cannot send them
-// again. So a busy connection gets a single one, when the delay ends.
-func (h *http2State) mayGoAwayEarly() bool {
-	return !h.traffic.isBusy() && !time.Now().Before(h.keepUntil)
-}
-
-// traffic holds the times at which the latest requests began, newest first. A
-// connection is busy if all of them are within busyPeriod.
-type traffic [4]time.Time
-
-const busyPeriod = 200 * time.Millisecond
-
-func (t *traffic) note() {
-	copy(t[1:], t[:])
-	t[0] = time.Now()
-}
-
-func (t *traffic) isBusy() bool { return time.Since(t[len(t)-1]) < busyPeriod }
-
 // nextStepOfIdleHTTP2 saves the second for which net/http keeps a connection
 // after its GOAWAY.
 func (c *conn) nextStepOfIdleHTTP2() (step, time.Time) {

@@ -160,6 +160,50 @@ func TestABusyHTTP2ClientIsSentAwayOnce(t *testing.T) {
 	})
 }
 
+func TestABurstAfterTheSignalMeetsNoGoAway(t *testing.T) {
+	t.Setenv(window.DrainDelayVar, "2")
+	for requests, want := range map[uint32]string{1: "goaway NO_ERROR after 1", 8: "goaway NO_ERROR after 15"} {
+		t.Run(fmt.Sprint(requests, " requests"), func(t *testing.T) {
+			inMemory(t, webtest.HTTP2Only, func(t *testing.T, r *rig) {
+				f := r.start().frames()
+				transcript := make(chan map[string]time.Duration)
+				go func() { transcript <- f.transcript(time.Now()) }()
+				webtest.Pass(0)
+				r.Signal()
+				for i := range requests {
+					f.get(2*i+1, "/sleep")
+					webtest.Pass(time.Millisecond)
+				}
+				got := <-transcript
+				at, sent := got[want]
+				if quiet := requests == 1; !sent || len(got) != int(requests)+1 || quiet != (at < time.Second) {
+					t.Errorf("got %v, want every reply and %q, early only for a lone request", got, want)
+				}
+			})
+		})
+	}
+}
+
+func TestTheGoAwayWaitsForTheEndOfABurst(t *testing.T) {
+	t.Setenv(window.DrainDelayVar, "2")
+	inMemory(t, webtest.HTTP2Only, func(t *testing.T, r *rig) {
+		f := r.start().frames()
+		transcript := make(chan map[string]time.Duration)
+		go func() { transcript <- f.transcript(time.Now()) }()
+		f.get(1, "/sleep")
+		webtest.Pass(0)
+		r.Signal()
+		webtest.Pass(2*time.Second - 9500*time.Microsecond)
+		for stream := uint32(3); stream <= 41; stream += 2 { // The delay ends halfway.
+			f.get(stream, "/sleep")
+			webtest.Pass(time.Millisecond)
+		}
+		if got := <-transcript; got["goaway NO_ERROR after 41"] == 0 || len(got) != 22 {
+			t.Errorf("got %v, want 21 replies and then the GOAWAY", got)
+		}
+	})
+}
+
 func TestAQuietHTTP2ClientThatComesBackIsSentAwayOnceASecond(t *testing.T) {
 	t.Setenv(window.DrainDelayVar, "2")
 	inMemory(t, webtest.HTTP2Only, func(t *testing.T, r *rig) {

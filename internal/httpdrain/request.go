@@ -60,10 +60,13 @@ func (c *conn) endRequest(rep *reply, returned bool) {
 // beginReply is called as a header is written, and reports whether the header
 // should tell the client to send no more.
 func (c *conn) beginReply(state replyState) (retire bool) {
+	if c.isHTTP2.Load() && c.server.stopping() {
+		c.awaitBurst()
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.http1.reply = state
-	retire = c.server.stopping() && (!c.isHTTP2.Load() || c.server.draining.Load() || c.http2.mayGoAwayEarly())
+	retire = c.server.stopping() && (!c.isHTTP2.Load() || c.replyMayGoAway())
 	c.retired = c.retired || retire
 	return retire
 }

@@ -48,9 +48,8 @@ type Server struct {
 	tls      *tls.Config        // nil for plain HTTP
 	leave    func() (last bool) // It says that this Server has no more use for the http.Server.
 
-	serving  atomic.Pointer[contexts] // nil until Serve
-	draining atomic.Bool
-	conns    *connSet
+	serving atomic.Pointer[contexts] // nil until Serve
+	conns   *connSet
 
 	acceptEnded chan struct{}
 	closeOnce   sync.Once
@@ -135,7 +134,6 @@ func (s *Server) stoppedByProgram(ctx context.Context) error {
 
 // Drain implements [window.Server].
 func (s *Server) Drain(latest time.Time) error {
-	s.draining.Store(true)
 	s.listener.stop()
 	select {
 	case <-s.acceptEnded:
@@ -145,6 +143,7 @@ func (s *Server) Drain(latest time.Time) error {
 	for _, c := range s.conns.all() {
 		c.startDrain(latest)
 	}
+	s.awaitLull(latest)
 	if s.conns.await(s.conns.noRequestExpected, s.closed) {
 		s.shutDown()
 		s.conns.await(s.conns.empty, s.closed)
