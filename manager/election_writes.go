@@ -10,7 +10,6 @@ import (
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/lastcall-k8s/lastcall/internal/sleep"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -46,34 +45,47 @@ func (w leaderWrites) RoundTrip(req *http.Request) (*http.Response, error) {
 		return w.next.RoundTrip(req)
 	}
 
-	extended, cancel := detach(ctx, window.LiveFor(ctx))
-	unlink := context.AfterFunc(ctx, func() {
-		if ctx.Err() != context.Canceled {
-			return // The deadline has passed, and extended has it too.
-		}
-		if e.window.IsStopping() {
-			_ = sleep.For(extended, writePatience)
-		}
-		cancel(context.Cause(ctx))
-	})
-	done := func() {
-		unlink()
-		cancel(nil)
-	}
-	resp, err := w.next.RoundTrip(req.WithContext(extended))
+	patient, release := e.delayCancellation(ctx)
+	resp, err := w.next.RoundTrip(req.WithContext(patient))
 	if err != nil {
-		if done(); e.window.IsStopping() {
+		release()
+		if e.window.IsStopping() {
 			e.unansweredWrite.Store(true)
 		}
 		return nil, err
 	}
-	resp.Body = closeNotifier{resp.Body, done}
+	resp.Body = closeNotifier{resp.Body, release}
 	return resp, nil
+}
+
+// delayCancellation returns a context that ends with ctx, and never before it.
+// During a shutdown it ends up to [writePatience] later, as long as the lease is
+// held and the ceiling has not come.
+func (e *leaderElection) delayCancellation(ctx context.Context) (_ context.Context, release func()) {
+	patient, cancel := detach(ctx, context.Background())
+	unlink := context.AfterFunc(ctx, func() {
+		if ctx.Err() != context.Canceled {
+			return // The deadline has passed, and patient has it too.
+		}
+		if e.window.IsStopping() {
+			select {
+			case <-time.After(writePatience):
+			case <-window.LiveFor(ctx).Done():
+			case <-patient.Done():
+			}
+		}
+		cancel(context.Cause(ctx))
+	})
+	return patient, func() {
+		unlink()
+		cancel(nil)
+	}
 }
 
 // WrappedRoundTripper lets client-go reach the transport underneath.
 func (w leaderWrites) WrappedRoundTripper() http.RoundTripper { return w.next }
 
+// closeNotifier is a reply's body. The request's context must last until it is closed.
 type closeNotifier struct {
 	io.ReadCloser
 	closed func()

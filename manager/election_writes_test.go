@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,26 +14,34 @@ import (
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
 
-// writingRig has a runnable that creates a Pod, which takes the API server a
-// while. The channel gives the write's error.
-func writingRig(t *testing.T, lease *lease, leader bool, answerIn, limit time.Duration) (*rig, <-chan error) {
-	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: "job"}}
+func job() *corev1.Pod {
+	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "system", Name: "job"}}
+}
+
+// newSlowAPIRig has an API server that takes a while to create a [job].
+func newSlowAPIRig(t *testing.T, lease *lease, answerIn time.Duration) *rig {
 	opts := lease.options("old")
 	opts.Client.Mapper = testrestmapper.TestOnlyStaticRESTMapper(clientgoscheme.Scheme)
-	r := newRigWith(t, func(req *http.Request) (*http.Response, error) {
+	return newRigWith(t, func(req *http.Request) (*http.Response, error) {
 		if sleep.For(req.Context(), answerIn) != nil {
 			return nil, req.Context().Err()
 		}
-		return serves(pod)(req)
+		return serves(job())(req)
 	}, opts, manager.Options{})
+}
+
+// writingRig has a runnable that creates a [job]. The channel gives the write's error.
+func writingRig(t *testing.T, lease *lease, leader bool, answerIn, limit time.Duration) (*rig, <-chan error) {
+	r := newSlowAPIRig(t, lease, answerIn)
 	wrote := make(chan error, 1)
 	r.add(worker{"writer", leader, func(ctx context.Context) error {
 		ctx, cancel := context.WithTimeout(ctx, limit)
 		defer cancel()
-		wrote <- r.GetClient().Create(ctx, pod.DeepCopy())
+		wrote <- r.GetClient().Create(ctx, job())
 		return nil
 	}})
 	return r.start(), wrote
@@ -78,5 +87,21 @@ func TestLostLeaseCancelsAWriteAtOnce(t *testing.T) {
 		if err := <-wrote; err == nil || time.Since(r.since) != lead {
 			t.Errorf("the write returned %v after %s", err, time.Since(r.since))
 		}
+	})
+}
+
+// A program may keep the values of a leader's context for a last write, in a hook
+// or after Start. Nothing cancels such a write on the stock manager.
+func TestWriteOnAContextThatOutlivesLeaderWorkIsNotCancelled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, kept := newSlowAPIRig(t, newLease(), 2*time.Second), make(chan context.Context, 1)
+		r.add(worker{"leader", true, func(ctx context.Context) error {
+			kept <- context.WithoutCancel(ctx)
+			return nil
+		}}).start()
+		ctx := <-kept
+		write := func(context.Context) error { return r.GetClient().Create(ctx, job()) }
+		r.add(hook("last write", write)).signal().exitsCleanlyAfter(2 * time.Second)
+		expect.NoError(t, write(ctx))
 	})
 }
