@@ -90,12 +90,17 @@ func (e *Elector) Run(ctx context.Context, work Work) {
 	ctx = logr.NewContext(ctx, e.cfg.Log.WithSink(quietSink{e.cfg.Log.GetSink(), e.lock}))
 	e.lock.runCtx, e.lock.stopping = ctx, work.Stopping
 
+	var started, lost bool
 	run, won := e.standBy(ctx, work.Ended)
-	// A win that is reported very late is lost already.
-	started := won && time.Now().Before(e.giveUpAt()) && work.Start()
-	lost := won && !e.hold(run, work.Ended) && ctx.Err() == nil
+	switch {
+	case won && time.Now().Before(e.giveUpAt()):
+		started = work.Start()
+		lost = !e.hold(run, work.Ended)
+	case won:
+		lost = true // The answer came so late that the lease may have expired.
+	}
 	run.cancel()
-	if lost {
+	if lost && ctx.Err() == nil {
 		work.Lost(e.expiry().Add(-e.notice() / 2))
 	}
 	<-run.ended
@@ -164,7 +169,7 @@ func (e *Elector) hold(run stockRun, workEnded <-chan struct{}) bool {
 			return true
 		case <-run.ended:
 			return false
-		case <-time.After(time.Until(e.giveUpAt())):
+		case <-time.After(time.Until(e.giveUpAt())): // A renewal may have moved that time since.
 		}
 	}
 	return false
@@ -179,8 +184,10 @@ func (e *Elector) notice() time.Duration {
 	return min((e.lock.duration-e.cfg.RenewDeadline)/2, maxNotice)
 }
 
+// giveUpAt is when the lease counts as lost, unless it is renewed before then.
 func (e *Elector) giveUpAt() time.Time { return e.expiry().Add(-e.notice()) }
 
+// release gives the lease up. After an unsettled write it only shortens it.
 func (e *Elector) release(ctx context.Context, unsettled bool) {
 	limited, cancel := context.WithTimeout(ctx, e.cfg.RenewDeadline)
 	defer cancel()

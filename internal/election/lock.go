@@ -23,13 +23,15 @@ type (
 // elector has ended, release does.
 type lock struct {
 	resourcelock.Interface
-	duration time.Duration // of the lease, in whole seconds
+	// duration is that of the lease, in whole seconds.
+	duration time.Duration
 
 	// Run sets these before the first call.
 	runCtx   context.Context
 	stopping func() bool
 
-	// taking is full while a write that would take the lease is under way.
+	// taking is a mutex, held during a write that would take the lease. It is a
+	// channel, because a fake clock stands still while a sync.Mutex is awaited.
 	taking chan struct{}
 	// mayBeOurs is set by such a write, unless it is known to have been refused.
 	mayBeOurs bool
@@ -66,6 +68,7 @@ func (l *lock) Update(ctx context.Context, r record) error {
 	return l.write(ctx, r, l.Interface.Update)
 }
 
+// write renews the lease if it is held, and otherwise tries to take it.
 func (l *lock) write(ctx context.Context, r record, write writeFunc) error {
 	if l.held() {
 		return l.send(ctx, r, write)
