@@ -42,7 +42,8 @@ type Deadline struct {
 	Left time.Duration
 	// Passed is the part of the termination that is known to lie before SIGTERM.
 	Passed time.Duration
-	// MayBeShorter says that the kubelet may grant as little as [KubeletFloor].
+	// MayBeShorter says that the kubelet may grant as little as [KubeletFloor],
+	// because the signal has come and no deletion is known.
 	MayBeShorter bool
 }
 
@@ -99,7 +100,7 @@ func TimeLeft(r Reading) Deadline {
 	return Deadline{
 		Left:         max(grace-spent, KubeletFloor),
 		Passed:       min(passed, grace).Truncate(time.Millisecond),
-		MayBeShorter: r.When == AtSignal && !deleted,
+		MayBeShorter: r.When == Stale || r.When == AtSignal && !deleted,
 	}
 }
 

@@ -99,7 +99,7 @@ func TestTimeLeft(t *testing.T) {
 
 		"at start, a sleep action":      {stop{when: AtStart, main: cs{action}}, Deadline{Left: 26 * s, Passed: 4 * s}},
 		"at start, what may not happen": {stop{when: AtStart, main: cs{both}}, Deadline{Left: 30 * s}},
-		"no answer at the signal":       {stop{when: Stale, main: cs{both}}, Deadline{Left: 25 * s}},
+		"no answer at the signal":       {stop{when: Stale, main: cs{both}}, Deadline{Left: 25 * s, MayBeShorter: true}},
 		"no containers":                 {stop{when: AtStart}, Deadline{Left: 30 * s}},
 	} {
 		for _, skew := range []time.Duration{0, time.Minute, -time.Minute} {
