@@ -135,7 +135,7 @@ func TestSuccessorLeadsWhileTheFlushGoesOn(t *testing.T) {
 
 	old.signal()
 	await(t, "the second leader", next.mgr.Elected())
-	old.wantNotYet(old.done)
+	expect.Equal(t, "the first leader has exited", happened(old.done), false)
 	successor := old.holder()
 	close(old.gate)
 	expect.NoError(t, old.stop())
@@ -211,6 +211,7 @@ func TestServerThatCannotStartRunsNoHooks(t *testing.T) {
 	taken := listen(t).Addr().(*net.TCPAddr)
 	inUse := func(err error) bool { return errors.Is(err, syscall.EADDRINUSE) }
 	missing := func(err error) bool { return errors.Is(err, fs.ErrNotExist) }
+	var synced <-chan struct{}
 	withMetrics := ctrl.Options{}
 	withMetrics.Metrics.BindAddress = taken.String()
 	for name, tc := range map[string]struct {
@@ -220,7 +221,7 @@ func TestServerThatCannotStartRunsNoHooks(t *testing.T) {
 		"our port":        {ctrl.Options{WebhookServer: webhookserver.New(webhookserver.Options{Host: "127.0.0.1", Port: taken.Port, PlainHTTP: true})}, inUse},
 		"our certificate": {ctrl.Options{WebhookServer: webhookserver.New(webhookserver.Options{CertDir: t.TempDir()})}, missing},
 		"a stock server's certificate": {ctrl.Options{WebhookServer: webhook.NewServer(webhook.Options{
-			CertDir: t.TempDir(), TLSOpts: []func(*tls.Config){func(*tls.Config) { time.Sleep(200 * time.Millisecond) }}, // the cache is quicker
+			CertDir: t.TempDir(), TLSOpts: []func(*tls.Config){func(*tls.Config) { <-synced }}, // It fails only after the sync.
 		})}, missing},
 		"the metrics port": {withMetrics, inUse},
 	} {
@@ -231,6 +232,7 @@ func TestServerThatCannotStartRunsNoHooks(t *testing.T) {
 			if mgr := l.build(tc.opts); tc.opts.WebhookServer != nil {
 				mgr.GetWebhookServer()
 			}
+			synced = l.mgr.Elected()
 			began := l.holdOpen()
 			close(l.gate)
 			l.start()

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net"
 	"net/http"
-	"sync"
 	"testing"
 	"time"
 
@@ -115,15 +114,6 @@ func (l *live) createConfigMap(name string) {
 	expect.NoError(l.t, l.admin.Create(l.t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: l.namespace, Name: name}}))
 }
 
-func (l *live) wantNotYet(moments ...<-chan struct{}) {
-	l.t.Helper()
-	for i, m := range moments {
-		if happened(m) {
-			l.t.Errorf("step %d came too early", i)
-		}
-	}
-}
-
 func await[T any](t *testing.T, what string, c <-chan T) T {
 	t.Helper()
 	select {
@@ -141,21 +131,6 @@ func listen(t *testing.T) net.Listener {
 	expect.NoError(t, err)
 	t.Cleanup(func() { listener.Close() })
 	return listener
-}
-
-type spiedListener struct {
-	net.Listener
-	onAccept func()
-}
-
-func (s spiedListener) Accept() (net.Conn, error) {
-	s.onAccept()
-	return s.Listener.Accept()
-}
-
-// acceptSpy returns a listener that marks its first Accept.
-func acceptSpy(t *testing.T, accepting moment) net.Listener {
-	return spiedListener{listen(t), sync.OnceFunc(func() { close(accepting) })}
 }
 
 // status returns the status of a GET, or 0.

@@ -3,7 +3,6 @@ package manager_test
 import (
 	"context"
 	"errors"
-	"net/http"
 	"testing"
 	"time"
 
@@ -15,9 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
-	crmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
-	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/testenv"
@@ -40,34 +37,17 @@ var behaviours = map[string]func(*live){
 		l.createConfigMap("order")
 		await(l.t, "a reconcile", seen)
 	},
-	"a Server answers before the cache has synced": func(l *live) {
-		l.build(withCache(func(c cache.Cache) cache.Cache { return gatedCache{c, l.gate} }))
-		listener := listen(l.t)
-		l.add(&crmanager.Server{Name: "debug", Server: &http.Server{}, Listener: listener})
-		l.start()
-		expect.Eventually(l.t, "an answer", func() bool { return status(listener.Addr().String(), "/") == http.StatusNotFound })
-		l.wantNotYet(l.mgr.Elected())
-		close(l.gate)
-		await(l.t, "the election", l.mgr.Elected())
-	},
-	"an added cluster syncs before runnables start": func(l *live) {
+	"an added cluster serves reads once runnables start": func(l *live) {
 		l.build(ctrl.Options{})
 		l.createConfigMap("order")
-		other, err := cluster.New(testenv.Config(l.t), func(o *cluster.Options) {
-			o.NewCache = withCache(func(c cache.Cache) cache.Cache { return gatedCache{c, l.gate} }).NewCache
-		})
+		other, err := cluster.New(testenv.Config(l.t))
 		expect.NoError(l.t, err)
 		read := make(chan error, 1)
 		l.add(other, worker{"reader", false, func(ctx context.Context) error {
-			if !happened(l.gate) {
-				read <- errors.New("started before the added cluster had synced")
-			}
 			read <- other.GetClient().Get(ctx, l.key("order"), &corev1.ConfigMap{})
 			return nil
 		}})
 		l.start()
-		l.mgr.GetCache().WaitForCacheSync(l.t.Context())
-		close(l.gate)
 		expect.NoError(l.t, await(l.t, "a read", read))
 	},
 	"an added cache needs the lease, and serves once it has it": func(l *live) {
@@ -79,7 +59,6 @@ var behaviours = map[string]func(*live){
 		l.start()
 		expect.Eventually(l.t, "a read", func() bool { return added.Get(l.t.Context(), l.key("order"), &corev1.ConfigMap{}) == nil })
 	},
-	"a standby runs all but leader-only work": standbyBehaviour,
 	"Add works after Start": func(l *live) {
 		l.build(ctrl.Options{})
 		l.start()
@@ -122,17 +101,6 @@ var behaviours = map[string]func(*live){
 		if await(l.t, "the end", l.done); !errors.Is(l.stop(), errBroken) {
 			l.t.Errorf("Start returned %v", l.err)
 		}
-	},
-	"the webhook server runs only when asked for": func(l *live) {
-		server := &fakeWebhooks{webhook.NewServer(webhook.Options{}), newMoment()}
-		l.build(ctrl.Options{WebhookServer: server})
-		l.start()
-		await(l.t, "the election", l.mgr.Elected())
-		l.wantNotYet(server.started)
-		if first, again := l.mgr.GetWebhookServer(), l.mgr.GetWebhookServer(); first != server || again != server {
-			l.t.Error("GetWebhookServer returned another server")
-		}
-		await(l.t, "the server", server.started)
 	},
 	"the election options reach the Lease":       electionBehaviour,
 	"LeaderElectionConfig is used for the Lease": leaderConfigBehaviour,
@@ -181,8 +149,10 @@ func TestBothManagersBehaveAlike(t *testing.T) {
 		for name, behaviour := range behaviours {
 			t.Run(name+"/"+kind, func(t *testing.T) { behaviour(newLive(t, construct)) })
 		}
-		for name, behaviour := range stopBehaviours {
-			onFakeClock(t, name+"/"+kind, func(t *testing.T) { behaviour(t, construct) })
+		for _, table := range []map[string]func(*testing.T, constructor){orderBehaviours, stopBehaviours} {
+			for name, behaviour := range table {
+				onFakeClock(t, name+"/"+kind, func(t *testing.T) { behaviour(t, construct) })
+			}
 		}
 	}
 }
@@ -233,58 +203,6 @@ func (c gatedCache) WaitForCacheSync(ctx context.Context) bool {
 		return c.Cache.WaitForCacheSync(ctx)
 	case <-ctx.Done():
 		return false
-	}
-}
-
-type fakeWebhooks struct {
-	webhook.Server
-	started moment
-}
-
-func (f *fakeWebhooks) Start(ctx context.Context) error {
-	return errors.Join(f.started.mark(ctx), sweep(ctx))
-}
-
-// The next three also claim to need the lease, which an earlier match overrules.
-type (
-	greedyWebhooks struct{ *fakeWebhooks }
-	greedyCluster  struct {
-		worker
-		cache cache.Cache
-	}
-	warmsUp struct {
-		worker
-		warm moment
-	}
-)
-
-func (greedyWebhooks) NeedLeaderElection() bool    { return true }
-func (g greedyCluster) GetCache() cache.Cache      { return g.cache }
-func (w warmsUp) Warmup(ctx context.Context) error { return w.warm.mark(ctx) }
-
-func standbyBehaviour(l *live) {
-	lease := newLease()
-	lease.giveTo("other")
-	opts := lease.options("standby")
-	opts.RetryPeriod = new(20 * time.Millisecond)
-	l.build(opts)
-
-	everywhere, cached, warm, leader, unmarked := newMoment(), newMoment(), newMoment(), newMoment(), newMoment()
-	webhooks := greedyWebhooks{&fakeWebhooks{webhook.NewServer(webhook.Options{}), newMoment()}}
-	serving := newMoment()
-	l.add(worker{"everywhere", false, everywhere.mark}, webhooks,
-		greedyCluster{worker{"cluster", true, cached.mark}, l.mgr.GetCache()},
-		warmsUp{worker{"leader", true, leader.mark}, warm}, crmanager.RunnableFunc(unmarked.mark),
-		&crmanager.Server{Name: "leader's", OnlyServeWhenLeader: true, Listener: acceptSpy(l.t, serving), Server: &http.Server{}})
-	l.start()
-	for _, started := range []moment{everywhere, webhooks.started, cached, warm} {
-		await(l.t, "work on the standby", started)
-	}
-	l.wantNotYet(leader, unmarked, serving, l.mgr.Elected())
-
-	lease.giveTo("")
-	for _, started := range []<-chan struct{}{leader, unmarked, serving, l.mgr.Elected()} {
-		await(l.t, "leader-only work", started)
 	}
 }
 
