@@ -41,7 +41,7 @@ func (m *Manager) setElection(cfg *rest.Config, opts *ctrl.Options) error {
 	if err := addLeaseTypes(*opts); err != nil || !opts.LeaderElection {
 		return err
 	}
-	e := &leaderElection{window: m.window, work: m.leader, log: opts.Logger.WithName("leaderelection")}
+	e := &leaderElection{window: m.window, work: m.runnables.leader, log: opts.Logger.WithName("leaderelection")}
 	config := election.Config{
 		Name:          opts.LeaderElectionID,
 		LeaseDuration: ptr.Deref(opts.LeaseDuration, 15*time.Second),
@@ -90,20 +90,28 @@ func (e *leaderElection) lose(stopBy time.Time) {
 	e.log.Error(errLeaseLost, "Lost the lease", "lock", e.elector.Describe())
 
 	mayGoOn := w.RunsHooksOnFailure() || w.Signalled()
+	// An abort gives queues time to park, which could take Start past stopBy.
 	timeIsShort := func() bool { return time.Until(stopBy) < window.AbortTime }
+	// The work is awaited only if its end would change what happens next.
 	ended := (mayGoOn || timeIsShort()) && e.workEndsWithin(min(lostLeaseWait, time.Until(stopBy)/2))
 	if ended && mayGoOn {
 		w.FailAsSignal(errLeaseLost)
 		return
 	}
 	if !ended && timeIsShort() {
-		opened := w.OpenedAt()
-		if opened.IsZero() {
-			opened = time.Now()
-		}
-		w.Revise(func(b *window.Budget) { b.Lease = max(stopBy.Sub(opened).Truncate(time.Millisecond), time.Millisecond) })
+		e.lowerCeilingTo(stopBy)
 	}
 	w.Abort(errLeaseLost)
+}
+
+func (e *leaderElection) lowerCeilingTo(stopBy time.Time) {
+	opened := e.window.OpenedAt()
+	if opened.IsZero() {
+		opened = time.Now()
+	}
+	// A budget takes 0 for "no limit".
+	ceiling := max(stopBy.Sub(opened).Truncate(time.Millisecond), time.Millisecond)
+	e.window.Revise(func(b *window.Budget) { b.Lease = ceiling })
 }
 
 func (e *leaderElection) workEndsWithin(limit time.Duration) bool {

@@ -19,7 +19,7 @@ func FinishInFlight[R comparable](r reconcile.TypedReconciler[R]) reconcile.Type
 	return reconcile.TypedFunc[R](func(ctx context.Context, req R) (reconcile.Result, error) {
 		w := window.From(ctx)
 		if ctx.Err() == context.Canceled || w != nil && w.IsStopping() {
-			return reconcile.Result{}, nil // the next leader lists everything again
+			return reconcile.Result{}, nil // The next leader lists everything again.
 		}
 		limit := context.Background()
 		if w != nil {
@@ -29,21 +29,22 @@ func FinishInFlight[R comparable](r reconcile.TypedReconciler[R]) reconcile.Type
 		defer cancel(nil)
 		defer context.AfterFunc(ctx, func() {
 			switch {
-			case ctx.Err() != context.Canceled: // the deadline, which extended has too
+			case ctx.Err() != context.Canceled: // The deadline has passed, and extended has it too.
 			case w == nil:
 				cancelAtOwnCeiling(extended, cancel)
-			case !w.IsStopping(): // only this controller is being stopped
+			case !w.IsStopping(): // Only this controller is being stopped.
 				cancel(context.Cause(ctx))
 			}
 		})()
 		result, err := r.Reconcile(extended, req)
 		if extended.Err() == context.DeadlineExceeded {
-			<-ctx.Done() // due at the same instant; the controller counts timeouts by it
+			<-ctx.Done() // It is due at the same instant, and the controller counts timeouts by it.
 		}
 		return result, err
 	})
 }
 
+// cancelAtOwnCeiling stands in for the window under a stock manager.
 func cancelAtOwnCeiling(ctx context.Context, cancel context.CancelCauseFunc) {
 	budget, err := window.BudgetFromEnv()
 	if err != nil {

@@ -35,31 +35,22 @@ type Manager struct {
 	stock
 	// plainStock is stock before its Event recorders were replaced.
 	plainStock ctrl.Manager
+	// cache is the cluster's real cache. The stock manager has an [unawaitedCache].
+	cache cache.Cache
 
-	log      logr.Logger
-	window   *window.Window
-	cache    cache.Cache
-	pod      *ownPod         // It is nil outside a Pod.
-	election *leaderElection // It is nil without leader election.
-	leader   *window.Group   // It holds what runs only while this replica leads.
+	log       logr.Logger
+	window    *window.Window
+	runnables *runnables
+	pod       *ownPod         // It is nil outside a Pod.
+	election  *leaderElection // It is nil without leader election.
+	base      context.Context // It comes from the BaseContext option.
 
-	base context.Context // It comes from the BaseContext option.
-	// work is the context of runnables: the window's, ended also by base.
-	work    context.Context
-	endWork context.CancelCauseFunc
-
+	// These two do their work on the first call only.
 	getWebhookServer func() webhook.Server
 	logLimits        func()
 
-	started         atomic.Bool
-	synced, elected chan struct{}
-	report          atomic.Pointer[Report]
-
-	mu                sync.Mutex
-	stages            [stageCount]stage
-	caches            []hasCache            // These are the ones that the start waits for.
-	servers           map[*window.Part]bool // These are lastcall's own servers.
-	stockWebhookPorts []int
+	started atomic.Bool
+	report  atomic.Pointer[Report]
 }
 
 var _ ctrl.Manager = (*Manager)(nil)
@@ -78,19 +69,16 @@ func New(cfg *rest.Config, opts ctrl.Options, shutdown Options) (*Manager, error
 	if opts.Logger.GetSink() == nil {
 		opts.Logger = logf.Log
 	}
-	m := &Manager{
-		log: opts.Logger.WithName("lastcall"), base: context.Background(),
-		synced: make(chan struct{}), elected: make(chan struct{}), servers: map[*window.Part]bool{},
-	}
+	m := &Manager{log: opts.Logger.WithName("lastcall"), base: context.Background()}
 	if opts.BaseContext != nil {
 		m.base = opts.BaseContext()
 	}
+	synced := make(chan struct{})
 	m.window = window.New(window.Config{
 		Budget: budget, Log: m.log, Values: m.base, OnPhase: m.enterPhase,
-		RunHooksOnFailure: shutdown.RunHooksOnFailure, Started: m.synced,
+		RunHooksOnFailure: shutdown.RunHooksOnFailure, Started: synced,
 	})
-	m.work, m.endWork = context.WithCancelCause(m.window.Work())
-	m.leader = m.window.NewGroup(m.work, opts.LeaderElection)
+	m.runnables = newRunnables(m.window, synced, opts.LeaderElection)
 	m.logLimits = sync.OnceFunc(func() { m.writeLimits(opts.GracefulShutdownTimeout) })
 
 	// All that can be refused comes before the stock manager binds its ports.
@@ -123,7 +111,7 @@ func (m *Manager) setWebhookServer(opts ctrl.Options) error {
 		server = webhookserver.New(webhookserver.Options{Logger: opts.Logger.WithName("webhook")})
 	}
 	m.getWebhookServer = sync.OnceValue(func() webhook.Server {
-		_ = m.Add(server) // Join has vetted it, so it can only be too late
+		_ = m.Add(server) // Join has checked the server, so Add fails only after the signal.
 		return server
 	})
 	if part := window.PartOf(server); part != nil {
@@ -143,7 +131,7 @@ func (m *Manager) GetFieldIndexer() client.FieldIndexer { return m.cache }
 
 // Elected is closed when leader-only runnables have been started. That never
 // happens after the signal.
-func (m *Manager) Elected() <-chan struct{} { return m.elected }
+func (m *Manager) Elected() <-chan struct{} { return m.runnables.elected }
 
 // Start runs everything that was added, and the shutdown when ctx ends or
 // something fails. It returns at the ceiling at the latest, and the process
@@ -155,8 +143,8 @@ func (m *Manager) Start(ctx context.Context) error {
 	stopWatchingBase := func() bool { return false }
 	result := m.window.Run(ctx, func() {
 		stopWatchingBase = context.AfterFunc(m.base, func() {
-			if !m.window.IsStopping() { // the base is often the signal's own context
-				m.endWork(context.Cause(m.base))
+			if !m.window.IsStopping() { // The base is often the signal's own context.
+				m.runnables.endWork(context.Cause(m.base))
 			}
 		})
 		m.start(ctx)

@@ -36,10 +36,10 @@ var podBackoff = wait.Backoff{Duration: time.Second, Factor: 2, Jitter: 0.2, Ste
 type ownPod struct {
 	pods        corev1client.PodInterface
 	name        string
-	nameIsGuess bool   // POD_NAME is not set, so name is the host name
-	container   string // empty if not known
+	nameIsGuess bool   // POD_NAME is not set, so name is the host name.
+	container   string // It is empty if it is not known.
 	window      *window.Window
-	seen        atomic.Pointer[corev1.Pod] // by the last read that succeeded
+	seen        atomic.Pointer[corev1.Pod] // It comes from the last read that succeeded.
 }
 
 // findOwnPod returns nil if the process does not seem to be in a Pod.
@@ -131,6 +131,7 @@ func (p *ownPod) hint(err error) string {
 	return cure + "; or set " + window.GracePeriodVar
 }
 
+// readAtSignal reads the Pod again, since only now does it show how it is being stopped.
 func (p *ownPod) readAtSignal() {
 	reading := podspec.Reading{When: podspec.AtSignal, Signal: time.Now()}
 	seen := p.seen.Load()

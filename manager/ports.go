@@ -11,10 +11,7 @@ import (
 // expectedPorts returns the ports that need no drain, or have one already: those
 // of the probes, the metrics, pprof and any stock webhook server.
 func (m *Manager) expectedPorts() []int {
-	ports := portsOf(m.plainStock)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return append(ports, m.stockWebhookPorts...)
+	return append(portsOf(m.plainStock), m.runnables.portsOfStockWebhooks()...)
 }
 
 // portsOf returns the ports of a stock manager's probes, pprof and metrics. An

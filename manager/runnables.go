@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
+	"sync"
 
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	crmanager "sigs.k8s.io/controller-runtime/pkg/manager"
@@ -19,6 +21,31 @@ type hasCache interface{ GetCache() cache.Cache }
 
 type hasWarmup interface {
 	Warmup(context.Context) error
+}
+
+// runnables holds what was added to a manager, and starts each at its stage.
+type runnables struct {
+	window *window.Window
+	// work is the context of runnables: the window's, ended also by BaseContext.
+	work    context.Context
+	endWork context.CancelCauseFunc
+	// leader holds what runs only while this replica leads.
+	leader *window.Group
+	// synced is closed when the caches have synced, and elected when leader work has started.
+	synced, elected chan struct{}
+
+	mu                sync.Mutex
+	stages            [stageCount]stage
+	caches            []hasCache            // These are the ones that the start waits for.
+	servers           map[*window.Part]bool // These are lastcall's own servers.
+	stockWebhookPorts []int
+}
+
+func newRunnables(w *window.Window, synced chan struct{}, hasLease bool) *runnables {
+	rs := &runnables{window: w, synced: synced, elected: make(chan struct{}), servers: map[*window.Part]bool{}}
+	rs.work, rs.endWork = context.WithCancelCause(w.Work())
+	rs.leader = w.NewGroup(rs.work, hasLease)
+	return rs
 }
 
 // Add takes any runnable that the stock manager does, and starts it at the same
@@ -44,22 +71,7 @@ func (m *Manager) Add(r crmanager.Runnable) error {
 	case task.IsFailedStart == nil:
 		task.IsFailedStart = failedToBind
 	}
-	tooLate := fmt.Errorf("adding %q: %w", task.Name, window.ErrOpened)
-
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.window.IsStopping() {
-		return tooLate
-	}
-	if part != nil {
-		if err := m.window.Join(part); err != nil {
-			return err
-		}
-	}
-	if !m.place(r, part, task) {
-		return tooLate
-	}
-	return nil
+	return m.runnables.add(r, part, task)
 }
 
 // failedToBind recognises a port in use, also if the caches synced before that showed.
@@ -68,45 +80,65 @@ func failedToBind(err error) bool {
 	return ok && op.Op == "listen"
 }
 
+// add places r, which runs as task. A plain runnable has no part.
+func (rs *runnables) add(r crmanager.Runnable, part *window.Part, task window.Task) error {
+	tooLate := fmt.Errorf("adding %q: %w", task.Name, window.ErrOpened)
+
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	if rs.window.IsStopping() {
+		return tooLate
+	}
+	if part != nil {
+		if err := rs.window.Join(part); err != nil {
+			return err
+		}
+	}
+	if !rs.place(r, part, task) {
+		return tooLate
+	}
+	return nil
+}
+
 // place chooses when a runnable starts, as the stock manager does: the first match
 // wins. It reports false if it is too late. The caller holds the lock.
-func (m *Manager) place(r crmanager.Runnable, part *window.Part, task window.Task) bool {
-	w := m.window
+func (rs *runnables) place(r crmanager.Runnable, part *window.Part, task window.Task) bool {
+	w := rs.window
 	if part != nil && part.Server != nil {
-		return m.placeServer(r, part, task)
+		return rs.placeServer(r, part, task)
 	}
 	switch r := r.(type) {
 	case *flush.Runnable:
 		return true // Its Start only waits, and waking it at the signal would delay the hooks.
 	case *crmanager.Server:
 		if !r.NeedLeaderElection() {
-			return m.placeForeignServer(task)
+			return rs.placeForeignServer(task)
 		}
 	case hasCache:
-		return m.placeCache(r, task)
+		return rs.placeCache(r, task)
 	case *webhook.DefaultServer:
-		return m.placeStockWebhookServer(r, task)
+		return rs.placeStockWebhookServer(r, task)
 	case webhook.Server:
 		if part == nil { // One of ours that has no server is disabled.
-			return m.placeForeignServer(task)
+			return rs.placeForeignServer(task)
 		}
 	}
 
 	if r, ok := r.(hasWarmup); ok {
-		warmup, ctx := task, m.work
+		warmup, ctx := task, rs.work
 		warmup.Name, warmup.Run, warmup.Unlisted = task.Name+" (warm-up)", r.Warmup, true
 		if task.Kind == window.Controller {
 			warmup.Run = ignoringInterruptedSync(r.Warmup)
 		}
 		if needsLease(r) {
-			ctx = m.leader.Work() // A warmed-up controller stops only when this context ends too.
+			ctx = rs.leader.Work() // A warmed-up controller stops only when this context ends too.
 		}
-		m.at(stageSynced, func() bool { return w.Go(ctx, warmup) })
+		rs.at(stageSynced, func() bool { return w.Go(ctx, warmup) })
 	}
 	if needsLease(r) {
-		return m.at(stageElected, func() bool { return m.leader.Go(task) })
+		return rs.at(stageElected, func() bool { return rs.leader.Go(task) })
 	}
-	return m.at(stageSynced, func() bool { return w.Go(m.work, task) })
+	return rs.at(stageSynced, func() bool { return w.Go(rs.work, task) })
 }
 
 func needsLease(runnable any) bool {
@@ -117,48 +149,54 @@ func needsLease(runnable any) bool {
 // placeCache places a cluster or another holder of a cache. The start waits for
 // those that were added before it. A later one is asked to sync too, as the stock
 // manager does, but nothing depends on the answer.
-func (m *Manager) placeCache(r hasCache, task window.Task) bool {
-	w, start := m.window, task.Run
+func (rs *runnables) placeCache(r hasCache, task window.Task) bool {
+	w, start := rs.window, task.Run
 	task.Kind, task.Due = window.Cache, w.CachesDue()
-	if m.stages[stageCaches].open {
+	if rs.stages[stageCaches].open {
 		task.Run = func(ctx context.Context) error {
 			go r.GetCache().WaitForCacheSync(ctx)
 			return start(ctx)
 		}
 	} else {
-		m.caches = append(m.caches, r)
+		rs.caches = append(rs.caches, r)
 	}
-	return m.at(stageCaches, func() bool { return w.Go(w.Support(), task) })
+	return rs.at(stageCaches, func() bool { return w.Go(w.Support(), task) })
 }
 
 // placeServer places a server that the window drains. It may be added twice: as
 // the WebhookServer option, and by hand.
-func (m *Manager) placeServer(r crmanager.Runnable, part *window.Part, task window.Task) bool {
-	if m.servers[part] {
+func (rs *runnables) placeServer(r crmanager.Runnable, part *window.Part, task window.Task) bool {
+	if rs.servers[part] {
 		return true
 	}
-	m.servers[part] = true
+	rs.servers[part] = true
 	if _, isWebhook := r.(webhook.Server); !isWebhook && needsLease(r) {
-		return m.at(stageElected, func() bool { return m.leader.Go(task) })
+		return rs.at(stageElected, func() bool { return rs.leader.Go(task) })
 	}
-	return m.at(stageServers, func() bool { return m.window.Go(m.work, task) })
+	return rs.at(stageServers, func() bool { return rs.window.Go(rs.work, task) })
 }
 
-func (m *Manager) placeStockWebhookServer(server *webhook.DefaultServer, task window.Task) bool {
+func (rs *runnables) placeStockWebhookServer(server *webhook.DefaultServer, task window.Task) bool {
 	if task.IsFailedStart != nil {
 		task.IsFailedStart = func(error) bool { return true } // It can fail only on its certificate or its port.
 	}
-	if len(m.stockWebhookPorts) == 0 {
-		m.log.Info("The stock webhook server cancels its requests when the drain delay ends; webhookserver.New does not")
+	if len(rs.stockWebhookPorts) == 0 {
+		rs.window.Log().Info("The stock webhook server cancels its requests when the drain delay ends; webhookserver.New does not")
 	}
-	m.stockWebhookPorts = append(m.stockWebhookPorts, cmp.Or(server.Options.Port, webhook.DefaultPort))
-	return m.placeForeignServer(task)
+	rs.stockWebhookPorts = append(rs.stockWebhookPorts, cmp.Or(server.Options.Port, webhook.DefaultPort))
+	return rs.placeForeignServer(task)
+}
+
+func (rs *runnables) portsOfStockWebhooks() []int {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	return slices.Clone(rs.stockWebhookPorts)
 }
 
 // placeForeignServer gives the drain delay to a server that stops accepting as
 // soon as its context ends.
-func (m *Manager) placeForeignServer(task window.Task) bool {
-	w, start := m.window, task.Run
+func (rs *runnables) placeForeignServer(task window.Task) bool {
+	w, start := rs.window, task.Run
 	ctx, cancel := context.WithCancelCause(w.Live())
 	task.Kind, task.OnReturn = window.KindServer, func() { cancel(nil) }
 	task.Run = func(ctx context.Context) error {
@@ -171,5 +209,5 @@ func (m *Manager) placeForeignServer(task window.Task) bool {
 		}()
 		return start(ctx)
 	}
-	return m.at(stageServers, func() bool { return w.Go(ctx, task) })
+	return rs.at(stageServers, func() bool { return w.Go(ctx, task) })
 }

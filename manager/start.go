@@ -26,8 +26,8 @@ type stage struct {
 
 // at calls launch now if the stage is open, and otherwise when it opens. The
 // caller holds the lock.
-func (m *Manager) at(index int, launch func() bool) bool {
-	s := &m.stages[index]
+func (rs *runnables) at(index int, launch func() bool) bool {
+	s := &rs.stages[index]
 	if s.open {
 		return launch()
 	}
@@ -35,16 +35,17 @@ func (m *Manager) at(index int, launch func() bool) bool {
 	return true
 }
 
-func (m *Manager) openStage(index int) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	s := &m.stages[index]
+func (rs *runnables) openStage(index int) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	s := &rs.stages[index]
 	for _, launch := range s.queued {
 		launch()
 	}
 	s.open, s.queued = true, nil
 }
 
+// start launches everything, and does not block.
 func (m *Manager) start(signal context.Context) {
 	w := m.window
 	w.Go(w.Support(), window.Task{
@@ -52,8 +53,8 @@ func (m *Manager) start(signal context.Context) {
 		Run:      func(ctx context.Context) error { return m.runStock(ctx, signal) },
 		Unlisted: true, Due: w.CachesDue(), IsFailedStart: failedToBind,
 	})
-	m.openStage(stageServers)
-	m.openStage(stageCaches)
+	m.runnables.openStage(stageServers)
+	m.runnables.openStage(stageCaches)
 	w.Go(w.Work(), window.Task{
 		Kind: window.Runnable, Name: "cache sync", Unlisted: true,
 		Run: func(ctx context.Context) error { return m.startWhenSynced(ctx, signal) },
@@ -66,11 +67,11 @@ func (m *Manager) start(signal context.Context) {
 	}
 }
 
+// startWhenSynced waits for the caches, starts what runs on every replica, and
+// joins the election.
 func (m *Manager) startWhenSynced(ctx, signal context.Context) error {
-	m.mu.Lock()
-	caches := slices.Concat(m.caches, []hasCache{m})
-	m.mu.Unlock()
-	for _, c := range caches {
+	rs := m.runnables
+	for _, c := range append(rs.awaitedCaches(), m) {
 		synced := c.GetCache().WaitForCacheSync(ctx)
 		if m.window.IsStopping() {
 			return nil
@@ -79,22 +80,28 @@ func (m *Manager) startWhenSynced(ctx, signal context.Context) error {
 			return errors.New("a cache failed to sync")
 		}
 	}
-	close(m.synced)
-	m.openStage(stageSynced)
+	close(rs.synced)
+	rs.openStage(stageSynced)
 	if m.election == nil {
-		m.lead()
+		rs.lead()
 	} else {
-		m.election.start(signal, m.lead)
+		m.election.start(signal, rs.lead)
 	}
 	return nil
 }
 
+func (rs *runnables) awaitedCaches() []hasCache {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	return slices.Clone(rs.caches)
+}
+
 // lead starts the leader-only runnables. It reports false if it is too late.
-func (m *Manager) lead() bool {
-	if m.window.IsStopping() || m.leader.Work().Err() != nil {
+func (rs *runnables) lead() bool {
+	if rs.window.IsStopping() || rs.leader.Work().Err() != nil {
 		return false
 	}
-	m.openStage(stageElected)
-	close(m.elected)
+	rs.openStage(stageElected)
+	close(rs.elected)
 	return true
 }
