@@ -15,6 +15,11 @@ const (
 	// trimAfter is how old a blob must be before it is written again without its
 	// delivered half. That bounds what a kill can repeat.
 	trimAfter = 8 * time.Second
+
+	// A blob of up to cheapBytes costs little to write. So it is trimmed sooner,
+	// and for a single delivered message.
+	cheapBytes     = 64 << 10
+	trimCheapAfter = time.Second
 )
 
 // blob is messages under one key of the store. Its key and records never change.
@@ -53,6 +58,14 @@ func (b *blob) finished() bool {
 // undone returns the records that the store must still hold.
 func (b *blob) undone() []*record {
 	return slices.DeleteFunc(slices.Clone(b.records), func(r *record) bool { return r.fate() == done })
+}
+
+// worthTrimming reports whether to write the blob again without its delivered messages.
+func (b *blob) worthTrimming() bool {
+	if b.size <= cheapBytes {
+		return b.settled > 0 && time.Since(b.made) >= trimCheapAfter
+	}
+	return 2*b.settled >= len(b.records) && time.Since(b.made) >= trimAfter
 }
 
 func (b *blob) small() bool { return b.state == stored && b.size <= blobBytes/2 }

@@ -81,7 +81,7 @@ func TestStoppingClaimantGivesBackWhatIsUndone(t *testing.T) {
 		pass(time.Second)
 		_, err := stop(q)
 		expect.Equal(t, "error", err, nil)
-		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 31, Delivered: 12, Parked: 19})
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 31, Delivered: 11, Parked: 20})
 		same(t, append(first.Values(), pickUp[int](t, store, flush.QueueOptions{}).Values()...), upTo(100))
 	})
 }

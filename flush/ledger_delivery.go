@@ -20,6 +20,8 @@ type delivery struct {
 	progressAt time.Time // when a message was last delivered or rejected
 	retries    int64
 
+	callTime time.Duration // of the latest call that delivered something
+
 	calls        int64 // how many calls to the sink have started
 	lastGoodCall int64 // the latest of them that delivered something
 	rejectedLone bool  // a lone refused message was rejected, and none has been delivered since
@@ -52,6 +54,7 @@ type wish struct {
 // turn permits a worker to make one call to the sink.
 type turn[T any] struct {
 	ctx      context.Context
+	began    time.Time
 	deadline time.Time
 	number   int64
 	stamp    stamp[T]
@@ -84,7 +87,7 @@ func (l *ledger[T]) startCall(s *seat, choose func(situation) wish, held *[]*ent
 			if l.shutdown.begun() {
 				l.changed.fire() // those that remain may all be hopeless
 			}
-		case l.outOfTimeLocked(now):
+		case l.outOfTimeLocked(now) || l.tooLateForCallLocked(now):
 			l.changed.wait(&l.mu, nil, never)
 		case now.Before(due):
 			if hopeless := l.closedLocked() && w.after.forRepair; hopeless != s.hopeless {
@@ -121,7 +124,7 @@ func (l *ledger[T]) handOutLocked(w wish, held *[]*entry[T]) {
 
 func (l *ledger[T]) newTurnLocked(s *seat, now time.Time) turn[T] {
 	l.delivery.calls++
-	t := turn[T]{number: l.delivery.calls, stamp: l.stamp, deadline: now.Add(l.opts.AttemptTimeout)}
+	t := turn[T]{number: l.delivery.calls, stamp: l.stamp, began: now, deadline: now.Add(l.opts.AttemptTimeout)}
 	if l.shutdown.begun() {
 		t.deadline = earliest(t.deadline, l.deliverByLocked())
 	}
@@ -146,14 +149,14 @@ func (l *ledger[T]) inFlightLocked() bool {
 }
 
 // deliver settles the messages that the sink took in the given call.
-func (l *ledger[T]) deliver(entries []*entry[T], call int64) {
+func (l *ledger[T]) deliver(entries []*entry[T], call turn[T]) {
 	now := time.Now()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.settleLocked(entries, &l.stats.Delivered, done)
 	d := &l.delivery
 	d.lastErr, d.progressAt, d.rejectedLone, d.probes = nil, now, false, probeGate{}
-	d.lastGoodCall = max(d.lastGoodCall, call)
+	d.lastGoodCall, d.callTime = max(d.lastGoodCall, call.number), now.Sub(call.began)
 	for _, s := range d.seats {
 		s.hopeless = false
 	}

@@ -27,6 +27,10 @@ const (
 	// writesToLeave is how many writes in a row it can take to park and hand over,
 	// with one of them refused.
 	writesToLeave = 8
+
+	// callMargin is how many times as long as the last call the next one may take.
+	// A destination slows down when the next process begins to call it too.
+	callMargin = 4
 )
 
 var (
@@ -101,6 +105,19 @@ func (l *ledger[T]) outOfTimeLocked(now time.Time) bool {
 	return l.shutdown.begun() && !now.Before(l.deliverByLocked())
 }
 
+// tooLateForCallLocked reports whether a shutdown had better park the rest than
+// start a call that it may have to cut off: the destination often acts on such a
+// call all the same, and the next queue repeats it. This gives up at most a
+// quarter of the time for delivery, and none unless every message is saved.
+func (l *ledger[T]) tooLateForCallLocked(now time.Time) bool {
+	if !l.shutdown.begun() {
+		return false
+	}
+	deliverBy := l.deliverByLocked()
+	needed := min(callMargin*l.delivery.callTime, deliverBy.Sub(l.shutdown.began)/4)
+	return deliverBy.Sub(now) < needed && l.allSavedLocked()
+}
+
 // awaitEndOfDelivery returns when the queue is closed and empty, or else with the
 // reason why there is no use in calling the sink any more.
 func (l *ledger[T]) awaitEndOfDelivery() error {
@@ -119,7 +136,7 @@ func (l *ledger[T]) awaitEndOfDelivery() error {
 		case !now.Before(deliverBy):
 			return l.shutdown.plan.Cause
 		case l.stats.Pending == 0:
-		case !d.notBefore.Before(deliverBy) && !l.inFlightLocked():
+		case (!d.notBefore.Before(deliverBy) || closed && l.tooLateForCallLocked(now)) && !l.inFlightLocked():
 			return errWaitTooLong
 		case closed && !slices.ContainsFunc(d.seats, func(s *seat) bool { return !s.hopeless }):
 			return errNeedsRepair

@@ -67,7 +67,7 @@ func (s *shelf) rewrites() (all []rewrite) {
 			if undone := len(b.undone()); undone > 0 && undone < len(b.records) {
 				plan("", b)
 			}
-		case s.owner != "" && 2*b.settled >= len(b.records) && time.Since(b.made) >= trimAfter:
+		case s.owner != "" && b.worthTrimming():
 			plan(s.owner, b)
 		}
 	}

@@ -314,17 +314,21 @@ func TestOneHardValueCostsOnlyItself(t *testing.T) {
 	})
 }
 
-func TestDeliveredHalfOfABlobIsNotRepeatedAfterAKill(t *testing.T) {
+func TestDeliveredHalfOfALargeBlobIsNotRepeatedAfterAKill(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		var large []string
+		for i := range 100 {
+			large = append(large, fmt.Sprintf("%2000d", i))
+		}
 		store, p := newStore(), newProcess(immortal)
-		q := newQueue(t, inProcess[int](p, slowSink[int](time.Second)), flush.QueueOptions{Store: store.through(p.do)})
-		send(t, q, upTo(100)...)
+		q := newQueue(t, inProcess[string](p, slowSink[string](time.Second)), flush.QueueOptions{Store: store.through(p.do)})
+		send(t, q, large...)
 		expect.NoError(t, q.Sync(t.Context()))
 		pass(60 * time.Second)
 		p.kill()
-		next := &flushtest.Sink[int]{}
+		next := &flushtest.Sink[string]{}
 		newQueue(t, next, flush.QueueOptions{Store: store.plain()})
 		pass(35 * time.Second)
-		same(t, next.Values(), upTo(100)[50:])
+		same(t, next.Values(), large[50:])
 	})
 }

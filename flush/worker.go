@@ -97,7 +97,7 @@ func (w *worker[T]) attempt(t turn[T]) (logResult func()) {
 	batch := w.batch()
 	a := w.offer(t, batch)
 	if a.taken > 0 {
-		w.delivered(a.taken, t.number)
+		w.delivered(a.taken, t)
 	}
 	if a.err == nil {
 		return nil
@@ -158,7 +158,7 @@ func (w *worker[T]) offer(t turn[T], batch []Item[T]) answer {
 }
 
 // delivered settles the first n messages of the batch.
-func (w *worker[T]) delivered(n int, call int64) {
+func (w *worker[T]) delivered(n int, call turn[T]) {
 	if i := w.choice.suspect; i != noSuspect {
 		w.ledger.deliver([]*entry[T]{w.inquiry.suspects[i].entry}, call)
 		w.inquiry.remove(i)
