@@ -32,7 +32,7 @@ type Set struct {
 	log    logr.Logger
 	events *events
 	chats  *folder
-	http   *flush.Queue[incident.Incident] // nil if not configured
+	http   *flush.Queue[httpMessage] // nil if not configured
 }
 
 // New builds the configured destinations and adds their queues to the manager,
@@ -112,7 +112,7 @@ func (s *Set) Report(i incident.Incident) {
 		"gracePeriod", (time.Duration(i.GracePeriodSeconds) * time.Second).String(), "id", i.ID, "text", i.Text)
 	reportsTotal.WithLabelValues(i.Namespace, string(i.Reason)).Inc()
 	s.chats.add(i)
-	send(s.http, i)
+	send(s.http, httpMessageOf(i))
 	s.events.record(i) // This comes last, because the Event waits for the messages above.
 }
 

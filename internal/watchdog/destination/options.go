@@ -2,7 +2,6 @@ package destination
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -75,12 +74,12 @@ func (o *Options) slack() (flush.Sink[string], error) {
 	}, &o.slackURL)
 }
 
-func (o *Options) http() (flush.Sink[incident.Incident], error) {
+func (o *Options) http() (flush.Sink[httpMessage], error) {
 	url, authorization := &o.httpURL, &o.httpAuthorization
 	if err := errors.Join(url.read(), authorization.read()); err != nil || url.value == "" && authorization.value == "" {
 		return nil, err
 	}
-	return renewing(func() (flush.Sink[incident.Incident], error) {
+	return renewing(func() (flush.Sink[httpMessage], error) {
 		opts := httpsink.Options{URL: url.value, Source: reporter, Type: "io.github.lastcall-k8s.watchdog.report.v1"}
 		if authorization.value != "" {
 			opts.Header = http.Header{"Authorization": {authorization.value}}
@@ -89,18 +88,8 @@ func (o *Options) http() (flush.Sink[incident.Incident], error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s, %s: %w", url.name(), authorization.name(), err)
 		}
-		return withIncidentIDs(sink), nil
+		return postIncidents(sink), nil
 	}, url, authorization)
-}
-
-// withIncidentIDs makes each CloudEvent's id that of its incident, so that a
-// receiver can drop a repeat that comes from another replica.
-func withIncidentIDs(sink flush.Sink[incident.Incident]) flush.SinkFunc[incident.Incident] {
-	return func(ctx context.Context, batch []flush.Item[incident.Incident]) (int, error) {
-		first := batch[0] // The sink posts one message a call.
-		first.ID = cmp.Or(first.Value.ID, first.ID)
-		return sink.Deliver(ctx, []flush.Item[incident.Incident]{first})
-	}
 }
 
 func (o *Options) store(cfg *rest.Config) (flush.Store, error) {

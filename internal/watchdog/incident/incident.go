@@ -36,7 +36,8 @@ var reasonOfOutcome = map[manager.Outcome]Reason{
 }
 
 // Incident is one bad stop of one container. Its JSON form is what HTTP
-// receivers get, and what a store keeps.
+// receivers get. A store keeps it too, and the first release refuses a stored
+// message that has a field that it does not know.
 type Incident struct {
 	// ID is the same on every replica that sees the stop. An incident that the
 	// first release parked has none.
