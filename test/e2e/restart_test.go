@@ -20,6 +20,11 @@ const (
 	restarts            = 5
 	admissionsPerSecond = 100
 	killsPerSecond      = 4
+	// killingTime is the least time for which kills go on, so that the share of
+	// repeats does not depend on how fast the cluster rolls. Of its 400 kills, 2%
+	// allows 7. A clean stop should repeat none, and the SIGKILL up to 5: the call
+	// in flight, the three of the last second, and a report that has no Event yet.
+	killingTime = 100 * time.Second
 	// slowReceiver falls a little behind the kills, so a leader has a backlog at its signal.
 	slowReceiver = "300ms"
 	// lateRepeats is longer than a standby holds an incident.
@@ -65,11 +70,13 @@ func testRestarts(t *testing.T, receiverDown bool) {
 	awaitWebhook(t, source)
 	op.awaitLeader(t)
 
+	firstKill := time.Now()
 	stopKills := traffic.Steady(killsPerSecond, func(n int) error { return source.Kill(t.Context(), fmt.Sprintf("killed-%d", n)) })
 	defer stopKills()
 	admissions := restartUnderLoad(t, op, source)
 	parked := checkStops(t, op)
 	op.crashLeader(t, namespace)
+	time.Sleep(time.Until(firstKill.Add(killingTime)))
 	kills := stopKills()
 	lastKill := time.Now()
 	expect.NoError(t, errors.Join(kills.Failures...))
