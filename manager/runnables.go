@@ -198,7 +198,7 @@ func (rs *runnables) portsOfStockWebhooks() []int {
 func (rs *runnables) placeForeignServer(task window.Task) bool {
 	w, start := rs.window, task.Run
 	ctx, cancel := context.WithCancelCause(w.Live())
-	task.Kind, task.OnReturn = window.KindServer, func() { cancel(nil) }
+	task.Kind, task.OnReturn = window.Server, func() { cancel(nil) }
 	task.Run = func(ctx context.Context) error {
 		go func() {
 			select {

@@ -24,7 +24,7 @@ type stockServer struct {
 
 // serverSteps returns the steps that drain controller-runtime's server. Like
 // that server, they leave TLS to the listener.
-func serverSteps(s *crmanager.Server) window.Server {
+func serverSteps(s *crmanager.Server) window.ServerSteps {
 	steps := httpdrain.New(s.Server, httpdrain.Options{Listener: s.Listener, Configure: requireServer, Lenient: true})
 	return &stockServer{Server: steps, shutdownTimeout: s.ShutdownTimeout}
 }

@@ -37,7 +37,7 @@ func GRPC(name string, srv GRPCServer, l net.Listener) *Server {
 	return newServer(name, &grpcSteps{server: srv, listener: l, drained: make(chan struct{}), closed: make(chan struct{})}, nil)
 }
 
-// grpcSteps implements [window.Server].
+// grpcSteps implements [window.ServerSteps].
 type grpcSteps struct {
 	server          GRPCServer
 	listener        net.Listener

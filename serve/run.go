@@ -116,7 +116,7 @@ func assemble(w *window.Window, runnables []Runnable) (service, error) {
 func (s service) listen() error {
 	for _, part := range s.parts {
 		if err := part.Listen(); err != nil {
-			return window.Named(window.KindServer, part.Name, err)
+			return window.Named(window.Server, part.Name, err)
 		}
 	}
 	return nil

@@ -68,11 +68,11 @@ func (s *service) reports(t *testing.T, parts ...string) {
 	expect.Error(t, errors.New(string(expect.Must(os.ReadFile(s.reportPath)))), parts...)
 }
 
-// inMemory returns a server with one handler, and a way to call it.
-func inMemory(name string, handler http.Handler) (*serve.Server, *memnet.Listener, func() (status int)) {
+// inMemory returns a server named "web" with one handler, and a way to call it.
+func inMemory(handler http.Handler) (*serve.Server, *memnet.Listener, func() (status int)) {
 	listener := memnet.Listen()
 	client := http.Client{Transport: &http.Transport{DialContext: listener.DialContext, DisableKeepAlives: true}}
-	return serve.HTTP(name, &http.Server{Handler: handler}, listener), listener, func() int {
+	return serve.HTTP("web", &http.Server{Handler: handler}, listener), listener, func() int {
 		resp, err := client.Get("http://service.invalid/")
 		if err != nil {
 			return 0
@@ -99,7 +99,7 @@ func TestRunFollowsTheDiagram(t *testing.T) {
 		alerts := newAlerts(flush.SinkFunc[string](func(ctx context.Context, _ []flush.Item[string]) (int, error) {
 			return 1, step("delivered", time.Second)(ctx)
 		}))
-		web, _, get := inMemory("web", http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		web, _, get := inMemory(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 			flush.Go(r.Context(), "notify", step("goroutine", 3*time.Second))
 		}))
 		s := startService(t, serve.Options{DrainDelay: new(2 * time.Second)},
@@ -188,7 +188,7 @@ func TestAListenerThatIsClosedUnderTheServer(t *testing.T) {
 	for _, runHooks := range []bool{false, true} {
 		synctest.Test(t, func(t *testing.T) {
 			ran := false
-			web, listener, _ := inMemory("web", http.NotFoundHandler())
+			web, listener, _ := inMemory(http.NotFoundHandler())
 			s := startService(t, serve.Options{RunHooksOnFailure: runHooks}, web,
 				hook("cleanup", func(context.Context) error { ran = true; return nil }))
 			synctest.Wait()
@@ -218,7 +218,7 @@ func TestABadStartServesNothing(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			t.Setenv("LASTCALL_DRAIN_DELAY", tc.variable)
-			web, _, get := inMemory("web", http.NotFoundHandler())
+			web, _, get := inMemory(http.NotFoundHandler())
 			mustNotRun := func(context.Context) error { t.Error("a part ran"); return nil }
 			s := startService(t, tc.opts, web, loop(mustNotRun), hook("cleanup", mustNotRun), tc.part)
 			expect.Error(t, <-s.done, want)
@@ -246,7 +246,7 @@ func TestAForgottenQueueChangesTheReport(t *testing.T) {
 
 func TestReadiness(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		web, _, get := inMemory("web", serve.Readiness())
+		web, _, get := inMemory(serve.Readiness())
 		elsewhere := func() int {
 			recorder := httptest.NewRecorder()
 			serve.Readiness().ServeHTTP(recorder, httptest.NewRequest(http.MethodGet, "/", nil))
@@ -346,7 +346,7 @@ func TestRunEndsAtTheCeilingWhenTheLogHangs(t *testing.T) {
 		alerts, forgotten := newAlerts(down), newAlerts(down)
 		expect.NoError(t, errors.Join(alerts.Send("lost"), forgotten.Send("lost")))
 		t.Cleanup(func() { _ = forgotten.OnShutdown(ctx) })
-		web, _, _ := inMemory("web", http.NotFoundHandler())
+		web, _, _ := inMemory(http.NotFoundHandler())
 
 		time.AfterFunc(time.Second, signal)
 		began := time.Now()

@@ -17,7 +17,7 @@ type Server struct{ member }
 
 // newServer returns a server that takes the given steps. If err is not nil, the
 // server does not start, and only its Close is called.
-func newServer(name string, steps window.Server, err error) *Server {
+func newServer(name string, steps window.ServerSteps, err error) *Server {
 	if name = strings.TrimSpace(name); name == "" {
 		err = errors.Join(errors.New("the name is empty"), err)
 	}

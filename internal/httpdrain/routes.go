@@ -53,7 +53,7 @@ var standardMethods = []string{
 	http.MethodDelete, http.MethodConnect, http.MethodOptions, http.MethodTrace,
 }
 
-// InFlight implements [window.Server].
+// InFlight implements [window.ServerSteps].
 func (s *Server) InFlight() string {
 	routes := map[string]int{}
 	for _, c := range s.conns.all() {

@@ -36,7 +36,7 @@ type Options struct {
 	Lenient bool
 }
 
-// Server is an [http.Server] as the steps of a [window.Server].
+// Server is an [http.Server] as the steps of a [window.ServerSteps].
 type Server struct {
 	http *http.Server
 	opts Options
@@ -56,7 +56,7 @@ type Server struct {
 	closed      chan struct{}
 }
 
-var _ window.Server = (*Server)(nil)
+var _ window.ServerSteps = (*Server)(nil)
 
 // New returns the steps of srv, which Listen changes to call this package.
 func New(srv *http.Server, opts Options) *Server {
@@ -70,7 +70,7 @@ func New(srv *http.Server, opts Options) *Server {
 	return s
 }
 
-// Listen implements [window.Server].
+// Listen implements [window.ServerSteps].
 func (s *Server) Listen() (_ net.Addr, err error) {
 	defaultAddr := ":http"
 	if s.opts.Configure != nil {
@@ -94,7 +94,7 @@ func (s *Server) Listen() (_ net.Addr, err error) {
 	return s.listener.Addr(), nil
 }
 
-// Serve implements [window.Server]. If the program calls Shutdown or Close on
+// Serve implements [window.ServerSteps]. If the program calls Shutdown or Close on
 // its http.Server before the signal, the error matches [http.ErrServerClosed].
 func (s *Server) Serve(ctx context.Context) error {
 	s.serving.Store(newContexts(ctx, s.hooks.userBaseContext(s.listener.Listener), s.http))
@@ -132,7 +132,7 @@ func (s *Server) stoppedByProgram(ctx context.Context) error {
 	return nil
 }
 
-// Drain implements [window.Server].
+// Drain implements [window.ServerSteps].
 func (s *Server) Drain(latest time.Time) error {
 	s.listener.stop()
 	select {
@@ -183,7 +183,7 @@ func (s *Server) shutDown() {
 	_ = s.http.Shutdown(ended) // The error only says that it did not wait.
 }
 
-// Close implements [window.Server]. It may be called more than once.
+// Close implements [window.ServerSteps]. It may be called more than once.
 func (s *Server) Close() {
 	s.closeOnce.Do(func() {
 		close(s.closed)

@@ -127,7 +127,7 @@ func BenchmarkGo(b *testing.B) {
 	const batch = 1000
 	ctx := liveWindow(b)
 	var wg sync.WaitGroup
-	done := func(context.Context) error { wg.Done(); return nil }
+	done := flush.ShutdownFunc(func(context.Context) error { wg.Done(); return nil })
 	timed := func(start func()) float64 {
 		began := time.Now()
 		for range batch {

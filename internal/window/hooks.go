@@ -62,9 +62,8 @@ func Drained(ctx context.Context) <-chan struct{} {
 	return from.window.together(from.window.drained, func(other *Window) event { return other.requestsDrained })
 }
 
-// AfterFlush, in a hook, arranges for f to run after the queues have closed, and
-// reports true. f is then reported under the hook's name. Anywhere else it does
-// nothing.
+// AfterFlush arranges for f to run after the queues have closed, under the name of
+// the hook that ctx came from. Outside a hook it does nothing, and reports false.
 func AfterFlush(ctx context.Context, f func(context.Context) error) bool {
 	from := originOf(ctx)
 	if !from.inHook() || from.window.flushed.happened() {

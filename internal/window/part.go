@@ -21,7 +21,7 @@ type Part struct {
 	// States identify the state behind Hook; see [StatePart].
 	States []any
 	Queue  Queue
-	Server Server
+	Server ServerSteps
 
 	progress serverProgress
 }
@@ -78,7 +78,7 @@ func (w *Window) Join(p *Part) error {
 // Task returns the task that runs start, the Start method of the part's owner.
 func (p *Part) Task(start func(context.Context) error) Task {
 	if p.Server != nil {
-		return Task{Kind: KindServer, Name: p.Name, Run: start, IsFailedStart: p.failedToListen}
+		return Task{Kind: Server, Name: p.Name, Run: start, IsFailedStart: p.failedToListen}
 	}
 	return Task{Kind: Runnable, Name: p.Name, Run: start, Unlisted: true}
 }

@@ -123,7 +123,7 @@ func (t record) blame(ceiling time.Duration) error {
 // Named puts a participant's name in front of its error. A server's missing file
 // stays a PathError, because os.IsNotExist does not look into wrapped errors.
 func Named(kind Kind, name string, err error) error {
-	if missing, ok := err.(*fs.PathError); ok && kind == KindServer { //nolint:errorlint // Only an unwrapped one is meant.
+	if missing, ok := err.(*fs.PathError); ok && kind == Server { //nolint:errorlint // Only an unwrapped one is meant.
 		return &fs.PathError{Op: fmt.Sprintf("%s %q: %s", kind, name, missing.Op), Path: missing.Path, Err: missing.Err}
 	}
 	return fmt.Errorf("%s %q: %w", kind, name, err)

@@ -12,9 +12,9 @@ import (
 	"github.com/go-logr/logr"
 )
 
-// Server is a server as a series of steps. The window calls them in the order
+// ServerSteps is a server as a series of steps. The window calls them in the order
 // below. It alone knows the drain delay, the ceiling and what a failure leads to.
-type Server interface {
+type ServerSteps interface {
 	// Listen binds, and returns the address. Its error is a failed start.
 	Listen() (net.Addr, error)
 	// Serve accepts connections, and returns nil once Drain, Close or the server's
@@ -130,11 +130,11 @@ func (w *Window) runServer(ctx context.Context, p *Part) error {
 
 // serverFailed opens the window. The server's task goes on, to finish its requests.
 func (w *Window) serverFailed(p *Part, task *record, err error) {
-	w.log.Error(err, "Participant failed", append([]any{"kind", KindServer, "name", p.Name}, PanicStack(err)...)...)
+	w.log.Error(err, "Participant failed", append([]any{"kind", Server, "name", p.Name}, PanicStack(err)...)...)
 	if task != nil {
 		w.roster.update(func() { task.err = err })
 	}
-	w.Fail(Named(KindServer, p.Name, err))
+	w.Fail(Named(Server, p.Name, err))
 }
 
 // waitForSilentClients is less than the ceiling, so that waiting in case a client
@@ -145,7 +145,7 @@ func waitForSilentClients(ceiling time.Duration) time.Duration { return ceiling 
 func drainAlone(p *Part, ceiling time.Duration, cut context.CancelCauseFunc, log logr.Logger) error {
 	overran := make(chan error, 1)
 	timer := time.AfterFunc(ceiling, func() {
-		t := record{Task: Task{Kind: KindServer, Name: p.Name}, outcome: Overran, detail: p.Server.InFlight()}
+		t := record{Task: Task{Kind: Server, Name: p.Name}, outcome: Overran, detail: p.Server.InFlight()}
 		overran <- t.blame(ceiling)
 		cut(ErrCeilingExceeded)
 	})

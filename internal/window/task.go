@@ -16,7 +16,7 @@ type Kind string
 // The kinds of participant.
 const (
 	Hook       Kind = "hook"
-	KindServer Kind = "server"
+	Server     Kind = "server"
 	Controller Kind = "controller"
 	Runnable   Kind = "runnable"
 	Goroutine  Kind = "goroutine"
@@ -26,7 +26,7 @@ const (
 
 func (k Kind) stage() stage {
 	switch k {
-	case KindServer:
+	case Server:
 		return servers
 	case Lease, Cache:
 		return support
@@ -54,7 +54,7 @@ type Task struct {
 
 // Go runs tasks. It reports false, and runs none of them, once the window has opened.
 func (w *Window) Go(ctx context.Context, tasks ...Task) bool {
-	if slices.ContainsFunc(tasks, func(t Task) bool { return t.Kind == KindServer }) {
+	if slices.ContainsFunc(tasks, func(t Task) bool { return t.Kind == Server }) {
 		w.noteServer()
 	}
 	w.mu.Lock()

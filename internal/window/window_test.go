@@ -54,7 +54,7 @@ func (r *rig) hook(name string, f flush.ShutdownFunc) { r.state(name, f) }
 
 // server adds a server that ends d after the drain delay, and then calls last.
 func (r *rig) server(d time.Duration, last func()) {
-	r.tasks = append(r.tasks, window.Task{Kind: window.KindServer, Name: "web", Run: func(context.Context) error {
+	r.tasks = append(r.tasks, window.Task{Kind: window.Server, Name: "web", Run: func(context.Context) error {
 		<-r.DelayOver()
 		if sleep.For(r.Live(), d) == nil {
 			last()
