@@ -12,6 +12,10 @@ const (
 	// messages, before it writes them to the store.
 	headStart = 25 * time.Millisecond
 
+	// maxGathering is the longest that a round waits for callers of Sync to come
+	// back. It is never more than half the time of a write.
+	maxGathering = 5 * time.Millisecond
+
 	// From the signal on, a message is saved once it has been pending this long.
 	// The second value is for a shutdown that SIGKILL may end after 2 s.
 	saveAfterSignal = 500 * time.Millisecond
@@ -28,6 +32,7 @@ type saving struct {
 	signalDelay time.Duration // zero until the signal
 
 	askedUpTo int64 // Sync waits for the messages up to this sequence number
+	callers   callers
 	asked     event // the time of the next round may have changed
 	takenUpTo int64 // no message up to this sequence number is in the state unsaved
 	safeUpTo  int64 // each message up to this one is saved, unsavable or settled
@@ -46,6 +51,12 @@ type saving struct {
 func (l *ledger[T]) sync(ctx context.Context) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	c := &l.saving.callers
+	c.enter()
+	defer c.leave()
+	if c.arrived == c.most { // the round may have been waiting for this caller
+		l.saving.asked.fire()
+	}
 	last := l.stats.Accepted
 	err := l.awaitSavedLocked(ctx, last)
 	for seq, cause := range l.saving.unsavable {
@@ -103,6 +114,7 @@ func (l *ledger[T]) startSave(life context.Context) (ctx context.Context) {
 		if !due.IsZero() && !now.Before(due) {
 			ctx, s.cancel = context.WithCancelCause(life)
 			s.askedUpTo, s.progressAt = 0, now
+			s.callers.startRound()
 			return ctx
 		}
 		var arrival <-chan struct{}
@@ -129,10 +141,7 @@ func (l *ledger[T]) saveDueLocked() time.Time {
 		return never
 	}
 	if e.seq <= s.askedUpTo {
-		if l.delivery.lastErr != nil || l.state&delivering == 0 {
-			return l.epoch
-		}
-		return l.acceptedAt(l.oldestLocked()).Add(headStart)
+		return l.syncDueLocked()
 	}
 	delay := l.saveDelayLocked()
 	if delay == 0 {
@@ -147,6 +156,21 @@ func (l *ledger[T]) saveDueLocked() time.Time {
 	default:
 		return latest(due, s.endedAt.Add(saveRetry))
 	}
+}
+
+// syncDueLocked returns when a round that somebody waits for is due.
+func (l *ledger[T]) syncDueLocked() time.Time {
+	s, due := &l.saving, l.epoch
+	if l.state&delivering == 0 {
+		return due
+	}
+	if l.delivery.lastErr == nil {
+		due = l.acceptedAt(l.oldestLocked()).Add(headStart)
+	}
+	if !s.callers.allBack() {
+		due = latest(due, s.endedAt.Add(min(s.writeTime/2, maxGathering)))
+	}
+	return due
 }
 
 // saveDelayLocked returns how long a message may be pending before it is saved in

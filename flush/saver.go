@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"runtime"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -42,7 +41,6 @@ func (s *saver[T]) round(ctx context.Context) error {
 		return err
 	}
 	s.shelf.letKeeperCatchUp(ctx)
-	runtime.Gosched() // callers that the last round has released may be about to send again
 
 	entries, stamp := s.ledger.takeUnsaved()
 	enc := encoder[T]{s.ledger, stamp, s.logs}

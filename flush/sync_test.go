@@ -66,6 +66,29 @@ func TestCallersOfSyncShareWrites(t *testing.T) {
 	})
 }
 
+func TestCallersThatComeBackWaitForOneWriteEach(t *testing.T) {
+	const write, turnaround, each = 10 * time.Millisecond, time.Millisecond, 20
+	for _, senders := range []int{1, 64} {
+		run(t, fmt.Sprint(senders, " senders"), func(t *testing.T) {
+			t.Cleanup(func() { pass(time.Second) }) // for the slow store's last call
+			q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: newStore().slow(always(write))})
+			start := time.Now()
+			var callers sync.WaitGroup
+			for i := range senders {
+				callers.Go(func() {
+					for range each {
+						time.Sleep(turnaround - time.Duration(i)*time.Microsecond)
+						expect.Equal(t, "error", errors.Join(q.Send(i), q.Sync(t.Context())), nil)
+					}
+				})
+			}
+			callers.Wait()
+			// The first message may get a head start, and a write of its own.
+			between(t, "took", time.Since(start), each*write, (each+4)*(write+turnaround))
+		})
+	}
+}
+
 func TestHealthyDestinationCausesNoWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := newStore()
