@@ -189,7 +189,14 @@ func TestMessageThatAlwaysFailsHoldsUpNoOther(t *testing.T) {
 				send(t, q, upTo(181)...)
 				pass(2 * time.Minute)
 				same(t, sorted(sink.values()), slices.DeleteFunc(upTo(181), func(i int) bool { return slices.Contains(bad, i) }))
-				expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 181, Delivered: int64(181 - len(bad)), Rejected: int64(len(bad))})
+				// Other workers may deliver every good message before a bad one is set aside.
+				// Only later messages then count against it.
+				sent := 181
+				for ; workers > 1 && sent < 186; sent++ {
+					send(t, q, sent)
+					pass(time.Minute)
+				}
+				expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: int64(sent), Delivered: int64(sent - len(bad)), Rejected: int64(len(bad))})
 			})
 		}
 	}
