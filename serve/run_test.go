@@ -178,6 +178,7 @@ func TestWhatALoopReturnsAfterTheSignal(t *testing.T) {
 				} else {
 					expect.NoError(t, err)
 					s.reports(t, `"outcome":"finished"`)
+					expect.Equal(t, "it is logged", len(s.log.Lines("counts as a normal stop")) == 1, !errors.Is(tc.err, canceled))
 				}
 			})
 		})

@@ -2,6 +2,7 @@ package window
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"reflect"
@@ -92,6 +93,10 @@ func (w *Window) finish(ctx context.Context, t *record, err error) {
 	w.noticeCeiling()
 	now := w.clock.read()
 	if t.Kind != Hook && (now.isOpen() || ctx.Err() != nil) && onlySaysStopped(err, context.Cause(ctx)) {
+		// Some of those errors are known only by their words, so they must not vanish.
+		if err != nil && !errors.Is(err, context.Canceled) && !errors.Is(err, context.Cause(ctx)) {
+			defer w.log.Info("Participant's error counts as a normal stop", "kind", t.Kind, "name", t.Name, "error", err.Error())
+		}
 		err = nil
 	}
 	if !w.roster.settle(t, err, now) {
