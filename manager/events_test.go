@@ -233,7 +233,9 @@ var eventLoads = []eventLoad{
 	{"3 objects repeat for over an hour", 1500, 3 * time.Second, func(n int) (*corev1.Pod, string, string) {
 		return numberedPod("shop", n%3), "Failed", "text"
 	}},
-	{"one object repeats every 7 minutes", 30, 7 * time.Minute, func(int) (*corev1.Pod, string, string) {
+	// The extra second keeps an Event from coming at the same instant as the check for
+	// ended series, every 6 minutes. Chance would decide their order, in both recorders.
+	{"one object repeats every 7 minutes", 30, 7*time.Minute + time.Second, func(int) (*corev1.Pod, string, string) {
 		return numberedPod("shop", 1), "Failed", "text"
 	}},
 	{"the text changes", 200, time.Second, func(n int) (*corev1.Pod, string, string) {

@@ -69,7 +69,8 @@ func (tc stopCase) stop(t *testing.T, pods *recorder, namespace, mode string) *c
 	if tc.notDeleted {
 		_, err := kube.CoreV1().Pods(namespace).Create(t.Context(), pod, metav1.CreateOptions{})
 		expect.NoError(t, err)
-		defer run(t, "kubectl", "-n", namespace, "delete", "pod", pod.Name, "--grace-period=1", "--wait=false")
+		// This waits until the Pod is gone, or the next test's watchdog would report its kill.
+		defer run(t, "kubectl", "-n", namespace, "delete", "pod", pod.Name, "--grace-period=1")
 	} else {
 		startPod(t, pod)
 		run(t, "kubectl", append([]string{"-n", namespace, "delete", "pod", pod.Name, "--wait=false"}, tc.deleteFlags...)...)
