@@ -49,7 +49,12 @@ func (c *conn) discardInput() {
 // promptly and a long one costs next to nothing.
 func (c *conn) nextPoll() time.Time {
 	e := &c.ending
-	at := e.polledAt.Add(min(transitWait+e.polledAt.Sub(e.began)/2, maxPollInterval))
+	pause := transitWait + e.polledAt.Sub(e.began)/2
+	if pause > maxPollInterval {
+		// Waking the process costs more than the look, so all connections look at the same moments.
+		pause = maxPollInterval - e.polledAt.Sub(e.polledAt.Truncate(maxPollInterval))
+	}
+	at := e.polledAt.Add(pause)
 	for _, limit := range []time.Time{e.lingerUntil, e.latest} {
 		if e.polledAt.Before(limit) {
 			at = earlier(at, limit)
