@@ -31,7 +31,7 @@ var scenarios = slices.Concat([]scenario{
 	{"hooks", 25, manyHooks},
 	{"events", 15, lostEvents},
 	{"requests", 25, brokenRequests},
-	{"handover", 45, handOver},
+	{"handover", 35, handOver},
 	{"size", 10, programSize},
 }, packageScenarios)
 

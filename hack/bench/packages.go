@@ -2,17 +2,17 @@ package main
 
 // packageScenarios run the Go benchmarks that the packages keep beside their tests.
 var packageScenarios = []scenario{
-	{"throughput", 45, goBenchmarks(
-		goBenchmark{"serve", "HTTPThroughput", 9, []metricRow{
+	{"throughput", 190, goBenchmarks(
+		goBenchmark{"serve", "HTTPThroughput", 25, []metricRow{
 			{"throughput/bare", "serve.HTTP: throughput, times that of net/http", "%.3f", atLeast(0.98)},
 			{"extra-allocs/request", "serve.HTTP: more allocations in a request", "%.1f", orLess(2)},
 		}},
-		goBenchmark{"webhookserver", "Admission", 9, []metricRow{
+		goBenchmark{"webhookserver", "Admission", 45, []metricRow{
 			{"throughput/stock", "Webhook: throughput, times that of stock", "%.3f", atLeast(0.98)},
 			{"extra-allocs/request", "Webhook: more allocations in a request", "%.1f", orLess(2)},
 		}},
 	)},
-	{"broken", 60, goBenchmarks(
+	{"broken", 30, goBenchmarks(
 		goBenchmark{"serve", "HTTPBrokenPosts", 20, []metricRow{
 			{"broken/stop", "serve.HTTP: POSTs broken in a stop, of 320", "%.2f", atMost(0)},
 		}},
@@ -31,12 +31,12 @@ var packageScenarios = []scenario{
 			{"median-ms", "Webhook: time from the last handler to the return, ms", "%.2f", atMost(1)},
 		}},
 	)},
-	{"connections", 50, goBenchmarks(
+	{"connections", 115, goBenchmarks(
 		// A growth of 1 is linear, and 5 is quadratic.
 		goBenchmark{"serve", "HTTPOpenConnections", 7, []metricRow{
 			{"growth", "serve.HTTP: cost of closing one of 5,000 connections, times one of 1,000", "%.2f", atMost(2)},
 		}},
-		goBenchmark{"internal/httpdrain", "StalledReaders", 1, []metricRow{
+		goBenchmark{"internal/httpdrain", "StalledReaders", 3, []metricRow{
 			{"cores", "Cores used while 1,000 clients do not read", "%.3f", atMost(0.05)},
 		}},
 		goBenchmark{"serve", "HTTPBehindAProxy", 5, []metricRow{
@@ -53,14 +53,14 @@ var packageScenarios = []scenario{
 			{"bytes-left/goroutine", "flush.Go: bytes left by each of 1,000,000", "%.2f", atMost(1)},
 		}},
 	)},
-	{"send", 10, goBenchmarks(
+	{"send", 20, goBenchmarks(
 		goBenchmark{"flush", "Send", 101, []metricRow{
 			{"send/chan", "Send: cost, times that of a channel send", "%.2f", atMost(2)},
 			// Send itself allocates nothing. What is left is the share of each batch.
 			{"allocs/send", "Send: allocations", "%.2f", atMost(0.1)},
 		}},
 	)},
-	{"sync", 40, goBenchmarks(
+	{"sync", 80, goBenchmarks(
 		goBenchmark{"hack/peers", "Sync64Senders", 9, []metricRow{
 			{"x-bbolt", "Sync, 64 senders: messages a second, times those of bbolt", "%.1f", atLeast(4)},
 			{"x-tuned-bbolt", "The same, with bbolt's batch size set to 64", "%.1f", nil},
@@ -70,7 +70,7 @@ var packageScenarios = []scenario{
 			{"x-bbolt", "Sync, 1 sender: messages a second, times those of bbolt", "%.2f", nil},
 		}},
 	)},
-	{"backlog", 25, goBenchmarks(
+	{"backlog", 35, goBenchmarks(
 		goBenchmark{"flush", "Drain", 21, []metricRow{
 			{"100k/10k", "Time to deliver 100,000 messages, times that of 10,000", "%.1f", atMost(12)},
 		}},
@@ -89,7 +89,7 @@ var packageScenarios = []scenario{
 			{"worst-park-ms", "The longest time to park them, ms", "%.0f", atMost(1000)},
 		}},
 	)},
-	{"watchdog", 90, goBenchmarks(
+	{"watchdog", 175, goBenchmarks(
 		goBenchmark{"cmd/manager", "TenThousandPods", 1, []metricRow{
 			{"peak-MiB", "Watchdog: peak memory with 10,000 Pods, MiB", "%.0f", atMost(128)},
 		}},

@@ -1,6 +1,7 @@
 package webtest
 
 import (
+	"math/rand/v2"
 	"net/http"
 	"runtime"
 	"slices"
@@ -122,21 +123,27 @@ func allocations(client Client, call func(Client)) float64 {
 
 // Throughput compares steady serving. call makes one request to path, and checks
 // the answer. Each iteration has new servers and connections, so that no luck in
-// their placement lasts, and each server goes first in half of the pairs of bursts.
+// their placement lasts. Chance picks the server that starts first, and the one that
+// goes first in a pair of bursts, because a fixed order favours one of them.
 func (c Comparison) Throughput(b *testing.B, p Protocol, path string, handler http.Handler, call func(Client)) {
 	var ratios, extra, rates []float64
+	order := rand.New(rand.NewPCG(1, 2))
+	// With an empty heap the collector disturbs every other pair, and the same server
+	// on both sides differs by up to 5%. This is the heap of a small operator.
+	defer runtime.KeepAlive(make([]byte, 32<<20))
 	for b.Loop() {
-		rigs := []*Rig{c.Peer(b, p, path, handler), c.Ours(b, p, path, handler)}
-		var clients []Client
-		for i, r := range rigs {
-			clients = append(clients, r.Client())
+		var rigs [2]*Rig
+		var clients [2]Client
+		for _, i := range order.Perm(2) {
+			rigs[i] = []Side{c.Peer, c.Ours}[i](b, p, path, handler)
+			clients[i] = rigs[i].Client()
 			clients[i].MaxIdleConnsPerHost = burstClients
 			call(clients[i])
 			burst(clients[i], call)
 		}
-		for round := range roundsPerIteration {
+		for range roundsPerIteration {
 			var seconds [2]float64
-			for _, i := range []int{round % 2, 1 - round%2} {
+			for _, i := range order.Perm(2) {
 				seconds[i] = burst(clients[i], call)
 			}
 			ratios, rates = append(ratios, seconds[0]/seconds[1]), append(rates, burstClients*burstEach/seconds[1])
