@@ -13,7 +13,9 @@ const lastLogWait = 20 * time.Millisecond
 // nobody reads its pipe, and that must not hold the process past the ceiling.
 func LogUntil(ctx context.Context, write func()) {
 	written := make(chan struct{})
-	go Guard(func() error { write(); return nil }, func(error) { close(written) })
+	go func() {
+		Guard(func() error { write(); return nil }, func(error) { close(written) })
+	}()
 	select {
 	case <-written:
 		return
