@@ -3,7 +3,6 @@ package podspec
 import (
 	"path"
 	"slices"
-	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
 )
@@ -11,7 +10,7 @@ import (
 // MainCommands returns the commands that may be a container's main program, given
 // its command and arguments. That is argv itself, unless it runs a shell script.
 // Then it is the commands that the script runs with exec, in the background or
-// last, and the script's own arguments. A script longer than [MaxScript] has none.
+// last. The script's own arguments are taken as those of the last such command.
 func MainCommands(argv []string) [][]string {
 	// A program such as tini may come before the shell, or the image may name the shell.
 	start := max(0, slices.IndexFunc(argv, func(word string) bool { return slices.Contains(shells, path.Base(word)) }))
@@ -23,24 +22,28 @@ func MainCommands(argv []string) [][]string {
 	if !isShell {
 		return [][]string{argv}
 	}
-	commands := [][]string{shellArgv[slices.Index(shellArgv, script)+1:]}
-	if len(script) > MaxScript {
-		return commands
+	arguments := shellArgv[slices.Index(shellArgv, script)+1:]
+	stmts := parse(script)
+	if len(stmts) == 0 {
+		return [][]string{arguments}
 	}
-	file, err := syntax.NewParser().Parse(strings.NewReader(script), "")
-	if err != nil || len(file.Stmts) == 0 {
-		return commands
-	}
-	last := lastStatement(file.Stmts[len(file.Stmts)-1])
-	syntax.Walk(file, func(node syntax.Node) bool {
+	var commands [][]string
+	last := lastStatement(stmts[len(stmts)-1])
+	syntax.Walk(&syntax.File{Stmts: stmts}, func(node syntax.Node) bool {
 		if stmt, ok := node.(*syntax.Stmt); ok {
-			if words := literals(stmt); len(words) > 0 && (stmt == last || stmt.Background || words[0] == "exec") {
+			words := literals(stmt)
+			if len(words) > 0 && (stmt == last || stmt.Background || words[0] == "exec") {
 				commands = append(commands, words)
 			}
 		}
 		return true
 	})
-	return commands
+	// Only one command gets the arguments, so that the result is no larger than argv.
+	if n := len(commands); n > 0 {
+		commands[n-1] = append(commands[n-1], arguments...)
+		return commands
+	}
+	return [][]string{arguments}
 }
 
 // lastStatement returns b of "a && b", and a of "a || b" and "a | b".

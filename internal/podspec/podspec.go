@@ -46,7 +46,7 @@ func IsSidecar(c *corev1.Container) bool {
 // its commands succeeded. It counts a sleep action, a sleep command, and the
 // sleep commands that a shell script runs whatever happens. It does not count a
 // sleep in a loop or a condition, one whose length is a variable, or any in a
-// script longer than [MaxScript].
+// script that is too large to read.
 func PreStopSleep(c *corev1.Container) time.Duration {
 	switch hook := preStop(c); {
 	case hook == nil:

@@ -2,6 +2,7 @@ package podspec
 
 import (
 	"math"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -62,11 +63,39 @@ func TestSleepInAScript(t *testing.T) {
 		"A=b; >file":                                        0,
 		strings.Repeat("sleep infinity;", 100):              forever,
 		strings.Repeat("( ", MaxScript/2):                   0,
+		"sleep 5" + strings.Repeat(";(a)", maxBrackets):     5 * s,
+		"sleep 5" + strings.Repeat(";(a)", maxBrackets+1):   0,
 		"sleep 5" + strings.Repeat(" ", MaxScript-7):        5 * s,
 		"sleep 5" + strings.Repeat(" ", MaxScript):          0,
 	} {
 		if got := PreStopSleep(&corev1.Container{Lifecycle: &corev1.Lifecycle{PreStop: exec("sh", "-c", script)}}); got != want {
 			t.Errorf("%.60q: got %v, want %v", script, got, want)
+		}
+	}
+}
+
+// The parser calls itself for each level of a script, and any user of the cluster
+// can send one to the watchdog.
+func TestADeepScriptNeedsLittleStack(t *testing.T) {
+	for _, shape := range []struct{ start, level string }{
+		{"", "("}, {"", "( "}, {"", "{ "}, {"", "$("}, {"", "$(("}, {"", "$["}, {"", "${a:-"}, {"", "${a:"}, {"", "a|"}, {"", "if "},
+		{"((", "a["}, {"((", "!"}, {"((", "a="}, {"((", "a?"}, {"((", "a**"}, {"[[ ", "! "}, {"[[ ", "( "}, {"", "let ("}, {"", "`let "},
+	} {
+		for _, levels := range []int{maxBrackets/2 - 1, maxBrackets - 2, (MaxScript - len(shape.start)) / len(shape.level)} {
+			argv := []string{"sh", "-c", shape.start + strings.Repeat(shape.level, levels)}
+			grown := make(chan int64)
+			go func() {
+				var before, after runtime.MemStats
+				runtime.ReadMemStats(&before)
+				execSleep(argv)
+				MainCommands(argv)
+				runtime.ReadMemStats(&after)
+				grown <- int64(after.StackInuse) - int64(before.StackInuse)
+			}()
+			if mib := <-grown >> 20; mib > 16 {
+				t.Errorf("%q and %d times %q: the stack grew by %d MiB", shape.start, levels, shape.level, mib)
+			}
+			runtime.GC() // This frees the stack.
 		}
 	}
 }

@@ -14,6 +14,10 @@ import (
 // MaxScript is the length in bytes of the longest shell script that is read.
 const MaxScript = 16 << 10
 
+// maxBrackets is the most opening brackets that a script may have. The parser
+// needs several kilobytes of stack for each one that is open.
+const maxBrackets = 1000
+
 // forever stands for "sleep infinity". Sums stop here, so they cannot overflow.
 const forever = math.MaxInt32 * time.Second
 
@@ -31,14 +35,21 @@ func execSleep(argv []string) time.Duration {
 	if !isShell {
 		return commandSleep(argv)
 	}
-	if len(script) > MaxScript {
-		return 0
+	return subshellSleep(parse(script)...)
+}
+
+// parse returns the statements of a script. It returns none if the script is not
+// valid, or is past one of the limits.
+func parse(script string) []*syntax.Stmt {
+	brackets := strings.Count(script, "(") + strings.Count(script, "[") + strings.Count(script, "{")
+	if len(script) > MaxScript || brackets > maxBrackets {
+		return nil
 	}
 	file, err := syntax.NewParser().Parse(strings.NewReader(script), "")
 	if err != nil {
-		return 0
+		return nil
 	}
-	return subshellSleep(file.Stmts...)
+	return file.Stmts
 }
 
 // program returns the name and the arguments of the program that argv runs.

@@ -34,7 +34,7 @@ func For(template *corev1.PodTemplateSpec) (found []string) {
 	}
 	grace := podspec.GracePeriod(&template.Spec)
 	for _, c := range template.Spec.InitContainers {
-		if c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+		if podspec.IsSidecar(&c) {
 			found = append(found, forContainer(&c, grace)...)
 		}
 	}
@@ -84,8 +84,9 @@ func environmentOf(c *corev1.Container) environment {
 	return env
 }
 
-// reference matches $(VARIABLE), and the $$ that escapes one.
-var reference = regexp.MustCompile(`\$\$|\$\([^)]+\)`)
+// reference matches $(VARIABLE), and the $$ that stands for one $. A name ends at
+// the next $, so that no part of a text is searched twice.
+var reference = regexp.MustCompile(`\$\$|\$\([^)$]+\)`)
 
 // maxReferences and the length of a duration bound what an expansion adds to a text.
 const maxReferences = 16
@@ -98,6 +99,9 @@ func (env environment) expand(text string) string {
 	}
 	replaced := 0
 	return reference.ReplaceAllStringFunc(text, func(match string) string {
+		if match == "$$" {
+			return "$"
+		}
 		value := env[strings.Trim(match, "$()")]
 		if value == "" || len(value) > setting.MaxDurationBytes || replaced == maxReferences {
 			return match
@@ -119,23 +123,36 @@ func flagGrace(c *corev1.Container, env environment) (grace time.Duration) {
 		argv[i] = env.expand(word)
 	}
 	for _, command := range podspec.MainCommands(argv) {
-		declared, _ := setting.Duration(flagValue(command))
-		grace = max(grace, declared)
+		if !isKubectl(command) {
+			declared, _ := setting.Duration(flagValue(command))
+			grace = max(grace, declared)
+		}
 	}
 	return grace
 }
 
-// kubectlWords mark a command whose --grace-period is that of the Pods that it
+// isKubectl says whether a command's --grace-period is that of the Pods that it
 // deletes. The verbs cover an image whose entry point is kubectl.
-var kubectlWords = []string{"kubectl", "oc", "drain", "delete"}
+func isKubectl(command []string) bool {
+	isFlagValue := false
+	for _, word := range command {
+		if strings.Contains(word, "=") {
+			isFlagValue = false
+			continue
+		}
+		if name := path.Base(word); name == "kubectl" || name == "oc" || !isFlagValue && (word == "drain" || word == "delete") {
+			return true
+		}
+		isFlagValue = strings.HasPrefix(word, "-")
+	}
+	return false
+}
 
 // flagValue returns the value of a command's last --grace-period.
 func flagValue(command []string) (value string) {
 	for i, word := range command {
 		name, inline, hasValue := strings.Cut(word, "=")
 		switch {
-		case !hasValue && slices.Contains(kubectlWords, path.Base(word)):
-			return ""
 		case name != graceFlag && name != graceFlag[1:]:
 		case hasValue:
 			value = inline

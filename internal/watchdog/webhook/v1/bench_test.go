@@ -31,11 +31,16 @@ var shapes = map[string]func(n int) []corev1.Container{
 		}
 		return []corev1.Container{c}
 	},
+	"open-references": func(n int) []corev1.Container {
+		// The words grow with the Deployment, so that a cost that is quadratic in a word shows.
+		words := slices.Repeat([]string{strings.Repeat("$($$", n/200/4)}, 200)
+		return []corev1.Container{{Command: []string{"--grace-period=60"}, Args: words}}
+	},
 	"containers": func(n int) []corev1.Container {
 		return slices.Repeat([]corev1.Container{{Args: []string{"--grace-period=60"}}}, n/60)
 	},
 	"long-scripts":   scripts(strings.Repeat("sleep 1;", podspec.MaxScript/8-4)),
-	"nested-scripts": scripts(strings.Repeat("( ", podspec.MaxScript/4-8) + "a" + strings.Repeat(" )", podspec.MaxScript/4-8) + ";"),
+	"nested-scripts": scripts(strings.Repeat("( ", 1000) + "a" + strings.Repeat(" )", 1000) + ";"),
 }
 
 func scripts(script string) func(int) []corev1.Container {
