@@ -63,8 +63,8 @@ func TestSleepInAScript(t *testing.T) {
 		"A=b; >file":                                        0,
 		strings.Repeat("sleep infinity;", 100):              forever,
 		strings.Repeat("( ", MaxScript/2):                   0,
-		"sleep 5" + strings.Repeat(";(a)", maxBrackets):     5 * s,
-		"sleep 5" + strings.Repeat(";(a)", maxBrackets+1):   0,
+		"sleep 5" + strings.Repeat(";(a)", MaxBrackets):     5 * s,
+		"sleep 5" + strings.Repeat(";(a)", MaxBrackets+1):   0,
 		"sleep 5" + strings.Repeat(" ", MaxScript-7):        5 * s,
 		"sleep 5" + strings.Repeat(" ", MaxScript):          0,
 	} {
@@ -81,7 +81,7 @@ func TestADeepScriptNeedsLittleStack(t *testing.T) {
 		{"", "("}, {"", "( "}, {"", "{ "}, {"", "$("}, {"", "$(("}, {"", "$["}, {"", "${a:-"}, {"", "${a:"}, {"", "a|"}, {"", "if "},
 		{"((", "a["}, {"((", "!"}, {"((", "a="}, {"((", "a?"}, {"((", "a**"}, {"[[ ", "! "}, {"[[ ", "( "}, {"", "let ("}, {"", "`let "},
 	} {
-		for _, levels := range []int{maxBrackets/2 - 1, maxBrackets - 2, (MaxScript - len(shape.start)) / len(shape.level)} {
+		for _, levels := range []int{MaxBrackets/2 - 1, MaxBrackets - 2, (MaxScript - len(shape.start)) / len(shape.level)} {
 			argv := []string{"sh", "-c", shape.start + strings.Repeat(shape.level, levels)}
 			grown := make(chan int64)
 			go func() {

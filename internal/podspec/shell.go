@@ -14,9 +14,9 @@ import (
 // MaxScript is the length in bytes of the longest shell script that is read.
 const MaxScript = 16 << 10
 
-// maxBrackets is the most opening brackets that a script may have. The parser
+// MaxBrackets is the most opening brackets that a script may have. The parser
 // needs several kilobytes of stack for each one that is open.
-const maxBrackets = 1000
+const MaxBrackets = 1000
 
 // forever stands for "sleep infinity". Sums stop here, so they cannot overflow.
 const forever = math.MaxInt32 * time.Second
@@ -41,8 +41,7 @@ func execSleep(argv []string) time.Duration {
 // parse returns the statements of a script. It returns none if the script is not
 // valid, or is past one of the limits.
 func parse(script string) []*syntax.Stmt {
-	brackets := strings.Count(script, "(") + strings.Count(script, "[") + strings.Count(script, "{")
-	if len(script) > MaxScript || brackets > maxBrackets {
+	if len(script) > MaxScript || openingBrackets(script) > MaxBrackets {
 		return nil
 	}
 	file, err := syntax.NewParser().Parse(strings.NewReader(script), "")
@@ -50,6 +49,10 @@ func parse(script string) []*syntax.Stmt {
 		return nil
 	}
 	return file.Stmts
+}
+
+func openingBrackets(script string) int {
+	return strings.Count(script, "(") + strings.Count(script, "[") + strings.Count(script, "{")
 }
 
 // program returns the name and the arguments of the program that argv runs.

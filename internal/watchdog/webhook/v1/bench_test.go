@@ -40,7 +40,7 @@ var shapes = map[string]func(n int) []corev1.Container{
 		return slices.Repeat([]corev1.Container{{Args: []string{"--grace-period=60"}}}, n/60)
 	},
 	"long-scripts":   scripts(strings.Repeat("sleep 1;", podspec.MaxScript/8-4)),
-	"nested-scripts": scripts(strings.Repeat("( ", 1000) + "a" + strings.Repeat(" )", 1000) + ";"),
+	"nested-scripts": scripts(strings.Repeat("( ", podspec.MaxBrackets) + "a" + strings.Repeat(" )", podspec.MaxBrackets) + ";"),
 }
 
 func scripts(script string) func(int) []corev1.Container {
