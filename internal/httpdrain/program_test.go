@@ -225,7 +225,8 @@ func TestTLSIsNotAddedTwice(t *testing.T) {
 
 func TestPlainHTTPOnATLSPortIsToldSo(t *testing.T) {
 	inMemory(t, []webtest.Protocol{webtest.HTTP1TLS}, func(t *testing.T, r *rig) {
-		answer := webtest.HTTP1.NewClient(r.start().Dial).Post("/sleep")
+		// The server closes after the first bytes, so a second write could fail.
+		answer := r.start().PlainWire().Send(webtest.RequestStart + webtest.RequestEnd).Answer()
 		answer.Want(t, 400, "Client sent an HTTP request to an HTTPS server.\n")
 		webtest.Pass(0)
 		expect.Equal(t, "log lines", len(r.Log.Lines("TLS handshake error")), 1)

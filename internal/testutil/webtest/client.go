@@ -126,6 +126,12 @@ func (r *Rig) WireOn(c net.Conn) *Wire {
 	return &Wire{c, bufio.NewReader(c), r.T}
 }
 
+// PlainWire returns a new connection without TLS, whatever the server speaks.
+func (r *Rig) PlainWire() *Wire {
+	c := r.Connect()
+	return &Wire{c, bufio.NewReader(c), r.T}
+}
+
 // Send writes text, or stops the test.
 func (w *Wire) Send(text string) *Wire {
 	w.t.Helper()
