@@ -119,6 +119,7 @@ func TestUndeliveredReportsPassToTheNextProcess(t *testing.T) {
 func TestWhatTheFirstReleaseParkedIsDelivered(t *testing.T) {
 	k, dir := kubelet{t, cluster(t), "default"}, t.TempDir()
 	expect.NoError(t, os.CopyFS(dir, os.DirFS("testdata/parked-v1")))
+	k.recordForeignEvent()
 	bot, slack, events := &botapi.Server{}, newReceiver(t), newReceiver(t)
 	botServer := httptest.NewServer(bot)
 	defer botServer.Close()

@@ -258,15 +258,25 @@ func (k kubelet) live(name string, end corev1.ContainerStateTerminated, owners .
 	k.delete(name, 0)
 }
 
-// events returns the Pod of each Event in the namespace, sorted.
+// events returns the Pod of each of the watchdog's Events in the namespace,
+// sorted. The API server sometimes writes Events of its own into "default".
 func (k kubelet) events() (pods []string) {
-	list, err := k.api.EventsV1().Events(k.namespace).List(k.tb.Context(), metav1.ListOptions{})
+	list, err := k.api.EventsV1().Events(k.namespace).List(k.tb.Context(), metav1.ListOptions{FieldSelector: "reportingController=lastcall-watchdog"})
 	expect.NoError(k.tb, err)
 	for _, event := range list.Items {
 		pods = append(pods, event.Related.Name)
 	}
 	slices.Sort(pods)
 	return pods
+}
+
+// recordForeignEvent writes an Event that is not the watchdog's.
+func (k kubelet) recordForeignEvent() {
+	_, err := k.api.CoreV1().Events(k.namespace).Create(k.tb.Context(), &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{GenerateName: "foreign-"},
+		InvolvedObject: corev1.ObjectReference{Kind: "Service", Namespace: k.namespace, Name: "kubernetes"},
+	}, metav1.CreateOptions{})
+	k.check(err)
 }
 
 func (k kubelet) awaitEvent(pod string) {
