@@ -76,12 +76,23 @@ func (s *Server) afterHandshake(c *conn, secure *tls.Conn, err error) {
 		return
 	}
 
-	protocol := secure.ConnectionState().NegotiatedProtocol
-	c.endHandshake(protocol)
-	if err == nil && isHTTP1(protocol) {
+	switch protocol := secure.ConnectionState().NegotiatedProtocol; {
+	case err == nil && isHTTP1(protocol):
+		c.endHandshake(protocol)
 		s.handOver(c, newPlaintext(secure, c))
-		return
+	case protocol == "h2" || isHTTP1(protocol):
+		c.endHandshake(protocol)
+		s.handOverBare(c, secure)
+	default:
+		// The order matters. Shutdown does not wait for a hijacked connection, and
+		// would close one that has not reached net/http yet.
+		s.handOverBare(c, secure)
+		c.setState(http.StateHijacked)
 	}
+}
+
+// handOverBare gives net/http the *tls.Conn itself, with no layer above it.
+func (s *Server) handOverBare(c *conn, secure *tls.Conn) {
 	s.hooks.unwrapped.Store(secure, c)
 	if !s.handOver(c, secure) {
 		s.hooks.unwrapped.Delete(secure)

@@ -63,15 +63,12 @@ func (c *conn) enter(p phase) {
 	c.review()
 }
 
+// endHandshake is for a connection that will speak HTTP.
 func (c *conn) endHandshake(protocol string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.isHTTP2.Store(protocol == "h2")
-	if protocol == "h2" || isHTTP1(protocol) {
-		c.enter(fresh)
-	} else {
-		c.enter(hijacked)
-	}
+	c.enter(fresh)
 }
 
 // setState takes what net/http reports to ConnState. HTTP/2 reports one turn from

@@ -265,11 +265,26 @@ func TestAProtocolOfTheProgramsOwnIsAwaited(t *testing.T) {
 				fmt.Fprint(c, "goodbye")
 			},
 		}
-		c := tls.Client(r.start().Connect(), &tls.Config{InsecureSkipVerify: true, NextProtos: []string{"chat"}})
-		expect.NoError(t, c.Handshake())
+		// This holds up net/http, so that the second connection has not reached it at the signal.
+		const slow = 100 * time.Millisecond
+		r.srv.ConnState = func(_ net.Conn, state http.ConnState) {
+			if state == http.StateNew {
+				time.Sleep(slow)
+			}
+		}
+		r.start()
+		var conns []*tls.Conn
+		for range 2 {
+			c := tls.Client(r.Connect(), &tls.Config{InsecureSkipVerify: true, NextProtos: []string{"chat"}})
+			expect.NoError(t, c.Handshake())
+			conns = append(conns, c)
+		}
+		webtest.Pass(0)
 		r.Signal()
-		expect.Equal(t, "the last words", string(expect.Must(io.ReadAll(c))), "goodbye")
-		r.WantExit(3 * time.Second)
+		for _, c := range conns {
+			expect.Equal(t, "the last words", string(expect.Must(io.ReadAll(c))), "goodbye")
+		}
+		r.WantExit(2*slow + 3*time.Second)
 	})
 }
 
