@@ -142,10 +142,13 @@ func TestARefusedDigestIsBisected(t *testing.T) {
 		inGroup(t, func(t *testing.T, api *botapi.Server, q *flush.Queue[string], _ *logtest.Log) {
 			texts := sinktest.Numbered(128)
 			api.RefuseText(texts[bad])
+			// While this call is under way, all the texts gather into one digest.
+			sinktest.Send(t, q, "earlier")
+			synctest.Wait()
 			sinktest.Send(t, q, texts...)
 			sinktest.Drain(t, q)
-			wantLines(t, api, slices.Delete(texts, bad, bad+1))
-			if stats, calls := q.Stats(), len(api.Calls()); stats.Rejected != 1 || calls > 12 {
+			wantLines(t, api, slices.Concat([]string{"earlier"}, texts[:bad], texts[bad+1:]))
+			if stats, calls := q.Stats(), len(api.Calls())-1; stats.Rejected != 1 || calls > 12 {
 				t.Errorf("message %d: got %+v in %d calls", bad, stats, calls)
 			}
 		})
