@@ -95,6 +95,8 @@ func TestManyCleanStopsLeaveNothingBehind(t *testing.T) {
 	before := goleak.IgnoreCurrent()
 	for i := range 12 {
 		opts := l.electing()
+		// The priority queue of controller-runtime v0.23 and v0.24 can leak a goroutine of its own.
+		opts.Controller.UsePriorityQueue = new(false)
 		opts.HealthProbeBindAddress = "127.0.0.1:0"
 		opts.WebhookServer = webhookserver.New(webhookserver.Options{PlainHTTP: true, Listener: listen(t)})
 		mgr := l.build(opts)

@@ -275,7 +275,7 @@ func TestLeaseLostInMidWindowEndsAFinishingReconcile(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		lease := newLease()
 		r := newRig(t, lease.options("old"), manager.Options{}).add(hook("cleanup", takes(7*time.Second)))
-		ends := watchReconciles(r, manager.FinishInFlight[string], time.Hour, 0)
+		ends := watchReconciles(r, manager.FinishInFlight[string], time.Hour, 0, "a")
 		r.start().signal()
 		lease.giveTo("new")
 		if end := <-ends; end.at.Sub(r.since) != lossTakes || end.cause == nil || end.cause.Error() != "leader election lost" {

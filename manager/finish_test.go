@@ -37,12 +37,12 @@ func recordEndings(work time.Duration) (reconcile.TypedReconciler[string], chan 
 	}), ends
 }
 
-// watchReconciles adds a controller with three reconciles to do, one at a time.
-func watchReconciles(r *rig, wrap wrapper, work, timeout time.Duration) chan ending {
+// watchReconciles adds a controller that reconciles the keys, one at a time.
+func watchReconciles(r *rig, wrap wrapper, work, timeout time.Duration, keys ...string) chan ending {
 	inner, ends := recordEndings(work)
 	opts := options(wrap(inner))
 	opts.ReconciliationTimeout = timeout
-	addController(r.t, r, opts, "a", "b", "c")
+	addController(r.t, r, opts, keys...)
 	return ends
 }
 
@@ -59,7 +59,13 @@ func TestReconcileAtTheSignal(t *testing.T) {
 	} {
 		onFakeClock(t, name, func(t *testing.T) {
 			r := newRig(t, ctrl.Options{}, manager.Options{})
-			ends := watchReconciles(r, tc.wrap, tc.work, tc.timeout)
+			keys := []string{"a", "b", "c"}
+			if tc.ends == 0 {
+				// The priority queue of controller-runtime v0.23 and v0.24 can leak a
+				// goroutine if a worker asks for a waiting key just as it shuts down.
+				keys = keys[:1]
+			}
+			ends := watchReconciles(r, tc.wrap, tc.work, tc.timeout, keys...)
 			err := r.start().signal().exitsAfter(tc.ends)
 			if end := <-ends; end.at.Sub(r.since) != tc.ends || !errors.Is(end.cause, tc.cause) {
 				t.Errorf("the reconcile ended after %s with %v", end.at.Sub(r.since), end.cause)
@@ -67,7 +73,7 @@ func TestReconcileAtTheSignal(t *testing.T) {
 			if (err != nil) != (tc.ends == ceiling) {
 				t.Errorf("Start returned %v", err)
 			}
-			if tc.ends > 0 && len(ends) > 0 {
+			if len(ends) > 0 {
 				t.Error("a reconcile started after the signal")
 			}
 		})
