@@ -21,8 +21,8 @@ type http2State struct {
 // after its GOAWAY.
 func (c *conn) nextStepOfIdleHTTP2() (step, time.Time) {
 	switch {
-	case c.retired && c.http2.flushed && !c.http2.writing: // The wait is for a GOAWAY that follows the last reply.
-		return hangUp, c.http2.wroteAt.Add(transitWait)
+	case c.retired && c.http2.flushed && !c.http2.writing:
+		return hangUp, c.http2.goAwaySentBy(c.ending.latest)
 	case c.requests.count == 0:
 		return giveUp, c.since.Add(goAwayWait)
 	case c.http2.writing:
@@ -32,6 +32,21 @@ func (c *conn) nextStepOfIdleHTTP2() (step, time.Time) {
 	default:
 		return giveUp, c.ending.latest
 	}
+}
+
+// stallWait outlasts the pauses of a process that has used up its CPU limit.
+const stallWait = 250 * time.Millisecond
+
+// goAwaySentBy returns when a GOAWAY that follows the last write is taken to have
+// left. net/http gives no sign of that, and a request that meets a close without a
+// GOAWAY is lost. So the wait is long if the client has sent two requests in the
+// last second, and is likely to send another.
+func (h *http2State) goAwaySentBy(latest time.Time) time.Time {
+	soon := h.wroteAt.Add(transitWait)
+	if inUse := h.wroteAt.Sub(h.traffic[1]) < time.Second; inUse && soon.Before(latest) {
+		return earlier(h.wroteAt.Add(stallWait), latest)
+	}
+	return soon
 }
 
 // expectGoAway notes that net/http is about to send GOAWAY, if it has not yet.

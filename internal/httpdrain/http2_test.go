@@ -204,6 +204,32 @@ func TestTheGoAwayWaitsForTheEndOfABurst(t *testing.T) {
 	})
 }
 
+// A server that is short of CPU sends its GOAWAY late. Here a second listener has
+// the same effect, because it puts Shutdown off.
+func TestAnHTTP2ConnectionInUseOutlastsALateGoAway(t *testing.T) {
+	inMemory(t, webtest.HTTP2Only, func(t *testing.T, r *rig) {
+		r.handle("/stream", func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusOK)
+			time.Sleep(100 * time.Millisecond)
+			fmt.Fprint(w, "streamed")
+		})
+		other := newRig(webtest.InMemory(t, r.Protocol))
+		other.srv = r.srv
+		other.start()
+		f := r.start().frames()
+		transcript := make(chan map[string]time.Duration)
+		go func() { transcript <- f.transcript(time.Now()) }()
+		f.get(1, "/sleep")
+		f.get(3, "/stream")
+		webtest.Pass(0)
+		r.Signal()
+		webtest.Pass(300 * time.Millisecond)
+		f.get(5, "/sleep")
+		expect.Equal(t, "the frames", fmt.Sprint(<-transcript), "map[goaway NO_ERROR after 5:300ms reply 1:0s reply 3:100ms reply 5:300ms]")
+		r.WantExit(550 * time.Millisecond)
+	})
+}
+
 func TestAQuietHTTP2ClientThatComesBackIsSentAwayOnceASecond(t *testing.T) {
 	t.Setenv(window.DrainDelayVar, "2")
 	inMemory(t, webtest.HTTP2Only, func(t *testing.T, r *rig) {
