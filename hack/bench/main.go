@@ -33,7 +33,7 @@ var scenarios = slices.Concat([]scenario{
 	{"requests", 25, brokenRequests},
 	{"handover", 35, handOver},
 	{"size", 10, programSize},
-}, packageScenarios)
+}, windowScenarios, serverScenarios, queueScenarios, watchdogScenarios, checkScenarios)
 
 func main() {
 	run := bench

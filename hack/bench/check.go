@@ -1,0 +1,4 @@
+package main
+
+// checkScenarios judge the Go benchmarks of lastcall check.
+var checkScenarios = []scenario{}
