@@ -65,7 +65,7 @@ run: build ## Run the operator, without its webhook, against the current kubecon
 
 .PHONY: manifests
 manifests: $(CONTROLLER_GEN) ## Generate the RBAC and webhook manifests from their markers.
-	CGO_ENABLED=0 $(CONTROLLER_GEN) rbac:roleName=manager-role webhook paths=./cmd/... paths=./internal/watchdog/...
+	CGO_ENABLED=0 $(CONTROLLER_GEN) rbac:roleName=manager-role webhook paths=./cmd/...
 
 .PHONY: check-manifests
 check-manifests: ## Fail if generating the manifests changes them.
@@ -126,7 +126,7 @@ endif
 test-e2e: $(KUSTOMIZE) ## Test the shipped manifests on a real kubelet: a throwaway one, or E2E_KUBECONFIG's.
 	$(if $(E2E_KUBECONFIG),,hack/cluster/cluster.sh check)
 	$(MAKE) --no-print-directory image IMG=e2e.test/manager:e2e
-	GOOS=linux $(GO) build -o bin/linux/fixture ./test/e2e/fixture
+	GOOS=linux $(GO) build -o bin/linux/fixture ./cmd/internal/fixture
 	$(MKIMAGE) -tag e2e.test/fixture:e2e -o bin/fixture.tar bin/linux/fixture
 	$(GO) test -tags e2e -c -o bin/e2e.test ./test/e2e
 	K8S_BIN="$${K8S_BIN:-$(CURDIR)/$(KUBERNETES)/bin}" E2E_ARCHIVES="bin/image.tar bin/fixture.tar" \

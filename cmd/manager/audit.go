@@ -12,7 +12,7 @@ import (
 	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/audit"
+	"github.com/lastcall-k8s/lastcall/cmd/internal/audit"
 )
 
 // The exit codes of --audit. A bad flag also gives 2.

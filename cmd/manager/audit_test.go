@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lastcall-k8s/lastcall/cmd/internal/audit"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/testenv"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/audit"
 )
 
 const sleepyWorkload = `

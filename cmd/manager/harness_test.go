@@ -22,9 +22,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/incident"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/testenv"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 )
 
 const (

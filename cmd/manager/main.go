@@ -18,10 +18,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/controller"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/destination"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/relay"
-	webhookv1 "github.com/lastcall-k8s/lastcall/internal/watchdog/webhook/v1"
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/controller"
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/destination"
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/relay"
+	webhookv1 "github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/webhook/v1"
 	"github.com/lastcall-k8s/lastcall/manager"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 	// +kubebuilder:scaffold:imports

@@ -18,9 +18,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics/filters"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/destination"
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/webhookcert"
 	"github.com/lastcall-k8s/lastcall/internal/setting"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/destination"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/webhookcert"
 	"github.com/lastcall-k8s/lastcall/manager"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )

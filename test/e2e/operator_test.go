@@ -17,7 +17,6 @@ import (
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/kubelet"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/traffic"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 )
 
 const (
@@ -176,7 +175,10 @@ type receiver struct {
 
 type cloudEvent struct {
 	ID   string
-	Data incident.Incident
+	Data struct {
+		Reason, Namespace, Pod, Container, Text string
+		GracePeriodSeconds                      int64
+	}
 }
 
 func newReceiver(t *testing.T, namespace string) *receiver {

@@ -8,8 +8,6 @@ import (
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 )
 
 func TestIgnoredSIGTERMIsReportedOnce(t *testing.T) {
@@ -41,14 +39,14 @@ func TestIgnoredSIGTERMIsReportedOnce(t *testing.T) {
 	}
 	got := received[0].Data
 	t.Log(got.Text)
-	if got.Reason != incident.GracePeriodExceeded || got.Container != "fixture" || got.GracePeriodSeconds != 4 ||
+	if got.Reason != "GracePeriodExceeded" || got.Container != "fixture" || got.GracePeriodSeconds != 4 ||
 		!strings.Contains(got.Text, "terminationGracePeriodSeconds") {
 		t.Errorf("the report is %+v", got)
 	}
 
 	eventually(t, "one Event", func() error {
 		events, err := kube.CoreV1().Events(namespace).List(t.Context(),
-			metav1.ListOptions{FieldSelector: "involvedObject.name=" + name + ",reason=" + string(incident.GracePeriodExceeded)})
+			metav1.ListOptions{FieldSelector: "involvedObject.name=" + name + ",reason=GracePeriodExceeded"})
 		if err == nil && (len(events.Items) != 1 || events.Items[0].Series != nil) {
 			err = fmt.Errorf("got %v", events.Items)
 		}

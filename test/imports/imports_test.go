@@ -35,7 +35,7 @@ func within(pkg string, folders ...string) bool {
 // layers go from the top down. A package may import only its own layer and those below.
 var layers = [][]string{
 	{"./hack", "./test", "./docs", "./internal/testutil"},
-	{"./cmd", "./internal/watchdog"},
+	{"./cmd"},
 	{"./manager"},
 	{"./webhookserver", "./serve", "./internal/election", "./internal/podspec"},
 	{"./flush", "./internal/eventqueue"},

@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/incident"
 	"github.com/lastcall-k8s/lastcall/internal/podspec"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 )
 
 // history holds what later events no longer say about a Pod. Only a Pod that is

@@ -13,7 +13,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/incident"
 )
 
 // +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch

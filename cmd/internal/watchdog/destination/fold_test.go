@@ -7,8 +7,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/incident"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 )
 
 func killIn(workload string) incident.Incident {

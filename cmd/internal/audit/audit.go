@@ -15,7 +15,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/warning"
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/warning"
 )
 
 // kinds are those of the group apps that the webhook checks.

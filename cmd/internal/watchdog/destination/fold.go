@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/incident"
 )
 
 const (

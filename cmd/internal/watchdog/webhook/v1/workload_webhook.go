@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/warning"
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/warning"
 )
 
 // +kubebuilder:webhook:path=/validate-apps-v1-deployment,mutating=false,failurePolicy=ignore,sideEffects=None,groups=apps,resources=deployments,verbs=create;update,versions=v1,name=vdeployment-v1.lastcall-k8s.github.io,admissionReviewVersions=v1,timeoutSeconds=5

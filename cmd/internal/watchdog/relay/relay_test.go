@@ -11,9 +11,9 @@ import (
 	"github.com/go-logr/logr"
 	"pgregory.net/rapid"
 
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/incident"
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 )
 
 const (

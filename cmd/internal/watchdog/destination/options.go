@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/incident"
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/dirstore"
 	"github.com/lastcall-k8s/lastcall/flush/httpsink"
@@ -16,7 +17,6 @@ import (
 	"github.com/lastcall-k8s/lastcall/flush/slack"
 	"github.com/lastcall-k8s/lastcall/flush/telegram"
 	"github.com/lastcall-k8s/lastcall/internal/setting"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 )
 
 // Options says where reports go. Call BindFlags before use.

@@ -10,9 +10,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/incident"
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 )
 
 func TestAReplacedFileIsReadAgain(t *testing.T) {

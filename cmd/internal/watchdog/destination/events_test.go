@@ -13,10 +13,10 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/relay"
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/relay"
 )
 
 // apiServer answers every request with one status.

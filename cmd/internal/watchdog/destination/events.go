@@ -17,10 +17,10 @@ import (
 	eventsclient "k8s.io/client-go/kubernetes/typed/events/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/incident"
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/relay"
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/internal/apiconfig"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/relay"
 )
 
 // +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create

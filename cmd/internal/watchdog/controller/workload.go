@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/incident"
 )
 
 var (

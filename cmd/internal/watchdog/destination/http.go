@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/incident"
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 )
 
 // httpMessage is an incident as the HTTP queue holds and parks it.

@@ -13,9 +13,9 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/incident"
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/relay"
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/relay"
 )
 
 // syncAfter is how long a message waits for its destination before it is saved.

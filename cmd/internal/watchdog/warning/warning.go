@@ -12,9 +12,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/incident"
 	"github.com/lastcall-k8s/lastcall/internal/podspec"
 	"github.com/lastcall-k8s/lastcall/internal/setting"
-	"github.com/lastcall-k8s/lastcall/internal/watchdog/incident"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
