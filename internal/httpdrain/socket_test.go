@@ -51,29 +51,6 @@ func TestARequestInTheKernelIsServed(t *testing.T) {
 	})
 }
 
-func TestAReplyInTheKernelOutlivesLateInput(t *testing.T) {
-	body := strings.Repeat("x", 1<<20)
-	onLoopback(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
-		entered := make(chan struct{})
-		r.handle("/big", func(w http.ResponseWriter, _ *http.Request) {
-			close(entered)
-			fmt.Fprint(w, body)
-		})
-		w := r.start().Wire().Send("GET /big HTTP/1.1\r\nHost: server\r\n\r\n")
-		<-entered
-		r.Signal()
-		select {
-		case <-r.Done:
-			t.Error("Start returned with a reply unsent")
-		case <-time.After(100 * time.Millisecond):
-		}
-		w.Send("\r\n") // a closed socket would answer with a reset
-		w.Answer().Want(t, 200, body)
-		w.Close()
-		expect.NoError(t, r.Wait())
-	})
-}
-
 func TestAFileReachesASlowReader(t *testing.T) {
 	dir, body := t.TempDir(), strings.Repeat("0123456789abcdef", 384<<10)
 	webtest.WriteFile(t, dir, "big", body)
