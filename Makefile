@@ -10,9 +10,11 @@ CA_ROOTS ?= $(firstword $(wildcard /etc/ssl/certs/ca-certificates.crt /etc/pki/t
 KUBERNETES_VERSION := 1.34.3
 GOLANGCI_LINT_VERSION := 2.12.2
 KUSTOMIZE_VERSION := 5.8.1
+SETUP_ENVTEST_VERSION := 0.24.1
+GOVULNCHECK_VERSION := 1.8.0
 
 # The commit of the last release. There are no tags yet.
-LAST_RELEASE := 93eaa55
+LAST_RELEASE := 10fd5f5
 
 BIN := $(CURDIR)/bin
 GO := CGO_ENABLED=0 go
@@ -21,13 +23,15 @@ NEWEST := hack/with-version.sh newest
 # The race detector needs a C compiler.
 RACE := $(if $(filter 1,$(shell go env CGO_ENABLED)),-race)
 MODULES := . $(patsubst %/go.mod,%,$(wildcard hack/*/go.mod))
-MICROMAMBA := $(shell command -v micromamba)
+# Other systems than Linux always get their tools from Go and setup-envtest.
+MICROMAMBA := $(if $(filter linux,$(shell go env GOHOSTOS)),$(shell command -v micromamba 2>/dev/null))
 
 CONTROLLER_GEN := bin/controller-gen
 APIDIFF := bin/apidiff
 GOLANGCI_LINT := bin/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 KUSTOMIZE := bin/kustomize-$(KUSTOMIZE_VERSION)/bin/kustomize
 PROMTOOL := bin/promtool
+SETUP_ENVTEST := bin/setup-envtest-$(SETUP_ENVTEST_VERSION)/bin/setup-envtest
 KUBERNETES := bin/kubernetes-$(KUBERNETES_VERSION)
 KUBECTL ?= kubectl
 MKIMAGE := GOOS= GOARCH= $(GO) run ./hack/mkimage -arch $(shell go env GOARCH)
@@ -81,17 +85,22 @@ lint: $(GOLANGCI_LINT) ## Run golangci-lint and go vet on every module.
 			--config "$(CURDIR)/.golangci.yml" ./...) || status=1; \
 	done; exit $$status
 
+# This needs only Go, make and the network. A test that needs more belongs in another target.
 .PHONY: test
-test: $(ASSETS) ## Run the unit and envtest tests of every module, and test-alerts. TESTFLAGS adds flags.
+test: $(ASSETS) ## Run the unit and envtest tests. TESTFLAGS adds flags.
 	$(if $(RACE),,@echo "cgo is off or there is no C compiler: testing without the race detector")
-	@status=0; for module in $(MODULES); do \
+	@status=0; for module in $(filter-out hack/tools,$(MODULES)); do \
 		echo "test $$module"; \
 		(cd $$module && $(WITH_ASSETS) go test $(RACE) -timeout 20m $(TESTFLAGS) ./...) || status=1; \
-	done; $(MAKE) --no-print-directory test-alerts && exit $$status
+	done; exit $$status
+
+.PHONY: test-tools
+test-tools: ## Test the script behind apidiff. It needs git and bash.
+	$(GO) -C hack/tools test ./...
 
 # promtool reads plain rule files, so it gets the PrometheusRule's spec.
 .PHONY: test-alerts
-test-alerts: $(PROMTOOL) ## Test the Prometheus alert rules.
+test-alerts: $(PROMTOOL) ## Test the Prometheus alert rules. It needs promtool or apt.
 	mkdir -p bin/alerts && cp config/prometheus/rules_test.yaml bin/alerts
 	sed '1,/^spec:/d' config/prometheus/rules.yaml >bin/alerts/rules.yaml
 	$(PROMTOOL) test rules bin/alerts/rules_test.yaml
@@ -115,6 +124,11 @@ NOKUBE := ./serve ./flush ./flush/dirstore ./flush/httpsink ./flush/slack ./flus
 check-nokube: ## Build and vet the packages for plain services with the tag nokube.
 	$(GO) build -tags nokube $(NOKUBE)
 	$(GO) vet -tags nokube $(NOKUBE)
+
+# The programs are checked with the versions in go.mod, because `go install` builds them so.
+.PHONY: vulncheck
+vulncheck: ## Fail if the programs call code with a known vulnerability. It asks Go's online database.
+	$(GO) run golang.org/x/vuln/cmd/govulncheck@v$(GOVULNCHECK_VERSION) ./cmd/...
 
 # hack/cluster needs a kubelet, which conda-forge's package has and setup-envtest's lacks.
 ifeq ($(E2E_KUBECONFIG),)
@@ -172,7 +186,11 @@ render = rm -rf bin/deploy && mkdir -p bin/deploy && (cd bin/deploy && \
 	"$(CURDIR)/$(KUSTOMIZE)" edit set image controller=$(IMG) && \
 	"$(CURDIR)/$(KUSTOMIZE)" build -o all.yaml)
 
-# Tools.
+##@ Tools
+
+.PHONY: control-plane
+control-plane: $(ASSETS) ## Fetch the API server and etcd, and print the value for KUBEBUILDER_ASSETS.
+	@$(WITH_ASSETS) && echo "$$KUBEBUILDER_ASSETS"
 
 $(CONTROLLER_GEN): hack/tools/go.mod
 	$(GO) -C hack/tools build -o "$(CURDIR)/$@" sigs.k8s.io/controller-tools/cmd/controller-gen && touch $@
@@ -184,7 +202,7 @@ $(APIDIFF): hack/tools/go.mod
 # from Debian's or Ubuntu's package, which in older releases is "prometheus".
 $(PROMTOOL):
 	mkdir -p $(@D)
-ifneq ($(shell command -v promtool),)
+ifneq ($(shell command -v promtool 2>/dev/null),)
 	ln -sf "$$(command -v promtool)" $@
 else
 	@deb=$$(mktemp -d) && trap 'rm -rf "$$deb"' EXIT && cd "$$deb" && \
@@ -213,11 +231,12 @@ $(GOLANGCI_LINT):
 $(KUSTOMIZE):
 	$(install) sigs.k8s.io/kustomize/kustomize/v5@v$(KUSTOMIZE_VERSION)
 
-bin/setup-envtest:
-	$(install) sigs.k8s.io/controller-runtime/tools/setup-envtest@$$(go list -m -f '{{.Version}}' sigs.k8s.io/controller-runtime)
+# It is a module of its own, which has a version for only some of controller-runtime's releases.
+$(SETUP_ENVTEST):
+	$(install) sigs.k8s.io/controller-runtime/tools/setup-envtest@v$(SETUP_ENVTEST_VERSION)
 
 # setup-envtest does not publish every patch release, so ask for the minor one.
-$(KUBERNETES)/bin/kube-apiserver: | bin/setup-envtest
-	assets=$$(bin/setup-envtest use $(basename $(KUBERNETES_VERSION)).x --bin-dir "$(BIN)" -p path) && \
+$(KUBERNETES)/bin/kube-apiserver: | $(SETUP_ENVTEST)
+	assets=$$($(SETUP_ENVTEST) use $(basename $(KUBERNETES_VERSION)).x --bin-dir "$(BIN)" -p path) && \
 		mkdir -p $(@D) && ln -sf "$$assets"/* $(@D)
 endif

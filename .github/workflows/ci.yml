@@ -14,22 +14,29 @@ concurrency:
 
 jobs:
   make:
-    name: ${{ matrix.target }}
-    runs-on: ubuntu-latest
+    name: ${{ matrix.target }} (Go ${{ matrix.go }}, ${{ matrix.os }})
+    runs-on: ${{ matrix.os }}
     timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:
-        target: [check-manifests, lint, check-nokube, test, test-versions, apidiff, demo, docker-build]
+        target: [demo, test, test-alerts, test-tools, test-versions, lint, check-manifests, check-nokube, apidiff, vulncheck, docker-build]
+        go: [1.26.x]
+        os: [ubuntu-latest]
+        include:
+          - {target: demo test, go: stable, os: ubuntu-latest}
+          - {target: demo test, go: 1.26.x, os: macos-latest}
     steps:
       - uses: actions/checkout@v5
         with:
-          fetch-depth: 0 # apidiff compares with the last release
+          # Only apidiff needs the history, to compare with the last release.
+          fetch-depth: ${{ matrix.target == 'apidiff' && '0' || '1' }}
           persist-credentials: false
       - uses: actions/setup-go@v6
         with:
-          go-version-file: go.mod
-      - if: matrix.target == 'test'
+          go-version: ${{ matrix.go }}
+          check-latest: true
+      - if: matrix.target == 'test-alerts'
         run: sudo apt-get update # make unpacks promtool from Ubuntu's package
       - run: make ${{ matrix.target }}
 
@@ -43,6 +50,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-go@v6
         with:
-          go-version-file: go.mod
+          go-version: 1.26.x
+          check-latest: true
       - run: kind create cluster --kubeconfig "$RUNNER_TEMP/kubeconfig" --wait 3m
       - run: make test-e2e E2E_KUBECONFIG="$RUNNER_TEMP/kubeconfig" E2E_LOAD="kind load image-archive"
