@@ -29,8 +29,10 @@ compare() {
   "$apidiff" -m "$@" "$tmp/old" "$tmp/new" 2>&1 |
     sed -E '/^Ignoring internal package/d; \,^- package .*/(cmd|docs|hack|test)(/.*)?: added$,d'
 }
-compare
-incompatible=$(compare -incompatible)
+# Nothing promises that == works on a type, so a struct may gain a field that is a func or a slice.
+allowed=': old is comparable, new is not$'
+compare | sed "s/$allowed/& (allowed)/"
+incompatible=$(compare -incompatible | sed "/$allowed/d")
 if [[ -n $incompatible ]]; then
   echo "The public API has changed incompatibly since $base." >&2
   exit 1

@@ -58,14 +58,16 @@ func TestAPIDiff(t *testing.T) {
 		code   int
 		says   string
 	}{
-		"an addition":         {map[string]string{"a/a.go": "package a; func F(int) {}; func G() {}"}, "HEAD", 0, "G: added"},
-		"an internal change":  {map[string]string{"internal/c/c.go": "package c"}, "HEAD", 0, "is compatible"},
-		"a removed program":   {map[string]string{"hack/d/d.go": ""}, "HEAD", 0, "is compatible"},
-		"a changed signature": {map[string]string{"a/a.go": "package a; func F(string) {}"}, "HEAD", 1, "F: changed"},
-		"a removed package":   {map[string]string{"b/b.go": ""}, "HEAD", 1, "b: removed"},
-		"broken code":         {map[string]string{"a/a.go": "package a; func F(nothing) {}"}, "HEAD", 1, "nothing"},
-		"no such commit":      {nil, "v9", 2, "v9 is not a commit"},
-		"no commit given":     {nil, "", 2, "BASE="},
+		"an addition":           {map[string]string{"a/a.go": "package a; func F(int) {}; func G() {}"}, "HEAD", 0, "G: added"},
+		"an internal change":    {map[string]string{"internal/c/c.go": "package c"}, "HEAD", 0, "is compatible"},
+		"a removed program":     {map[string]string{"hack/d/d.go": ""}, "HEAD", 0, "is compatible"},
+		"a changed signature":   {map[string]string{"a/a.go": "package a; func F(string) {}"}, "HEAD", 1, "F: changed"},
+		"no longer comparable":  {map[string]string{"e/e.go": "package e; type T struct{ N int; f func() }"}, "HEAD", 0, "(allowed)"},
+		"that and a real break": {map[string]string{"e/e.go": "package e; type T struct{ f func() }"}, "HEAD", 1, "T.N: removed"},
+		"a removed package":     {map[string]string{"b/b.go": ""}, "HEAD", 1, "b: removed"},
+		"broken code":           {map[string]string{"a/a.go": "package a; func F(nothing) {}"}, "HEAD", 1, "nothing"},
+		"no such commit":        {nil, "v9", 2, "v9 is not a commit"},
+		"no commit given":       {nil, "", 2, "BASE="},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
@@ -73,6 +75,7 @@ func TestAPIDiff(t *testing.T) {
 				"go.mod":          "module example.com/m\ngo 1.26\n",
 				"a/a.go":          "package a; func F(int) {}",
 				"b/b.go":          "package b; const B = 1",
+				"e/e.go":          "package e; type T struct{ N int }",
 				"internal/c/c.go": "package c; const C = 1",
 				"hack/d/d.go":     "package main; func main() {}",
 			})
