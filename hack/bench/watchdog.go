@@ -10,7 +10,7 @@ var watchdogScenarios = []scenario{
 			{"growth-ratio", "Watchdog: memory for 100,000 Pods, times that for 10,000", "%.1f", atMost(10)},
 		}},
 		// A ratio of 1 is linear, and 10 is quadratic.
-		goBenchmark{"internal/watchdog/webhook/v1", "Admission", 5, []metricRow{
+		goBenchmark{"cmd/internal/watchdog/webhook/v1", "Admission", 5, []metricRow{
 			{"per-byte-ratio", "Watchdog: time for a byte of 3 MB, times one of 300 kB", "%.2f", atMost(2)},
 		}},
 	)},
