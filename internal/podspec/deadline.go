@@ -64,11 +64,9 @@ func TimeLeft(r Reading) Deadline {
 		specTellsWait        = true
 	)
 	for _, c := range candidates(r.Pod, r.Container) {
-		hook, action := preStop(&c), time.Duration(0)
-		if hook != nil && hook.Sleep != nil {
-			action = Seconds(hook.Sleep.Seconds)
-		}
-		sleepActions, sleeps = append(sleepActions, action), append(sleeps, PreStopSleep(&c))
+		hook := PreStop(&c)
+		action, command := hookSleep(hook)
+		sleepActions, sleeps = append(sleepActions, action), append(sleeps, action+command)
 		probeGrace = min(probeGrace, ownGrace(c.LivenessProbe), ownGrace(c.StartupProbe))
 		specTellsWait = specTellsWait && !isSidecarOf(r.Pod, c.Name) && (hook == nil || hook.Sleep != nil)
 	}
@@ -120,7 +118,7 @@ func (r Reading) sinceDeletion(grace time.Duration) (least, most time.Duration) 
 // probe has one.
 func ownGrace(probe *corev1.Probe) time.Duration {
 	if probe == nil || probe.TerminationGracePeriodSeconds == nil {
-		return forever
+		return Forever
 	}
 	return Seconds(*probe.TerminationGracePeriodSeconds)
 }

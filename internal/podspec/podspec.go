@@ -42,24 +42,8 @@ func IsSidecar(c *corev1.Container) bool {
 	return c.RestartPolicy != nil && *c.RestartPolicy == corev1.ContainerRestartPolicyAlways
 }
 
-// PreStopSleep returns how long a container's preStop hook would sleep if all
-// its commands succeeded. It counts a sleep action, a sleep command, and the
-// sleep commands that a shell script runs whatever happens. It does not count a
-// sleep in a loop or a condition, one whose length is a variable, or any in a
-// script that is too large to read.
-func PreStopSleep(c *corev1.Container) time.Duration {
-	switch hook := preStop(c); {
-	case hook == nil:
-		return 0
-	case hook.Sleep != nil:
-		return Seconds(hook.Sleep.Seconds)
-	case hook.Exec != nil:
-		return execSleep(hook.Exec.Command)
-	}
-	return 0
-}
-
-func preStop(c *corev1.Container) *corev1.LifecycleHandler {
+// PreStop returns a container's preStop hook, or nil.
+func PreStop(c *corev1.Container) *corev1.LifecycleHandler {
 	if c.Lifecycle == nil {
 		return nil
 	}

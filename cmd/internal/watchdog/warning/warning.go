@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/lastcall-k8s/lastcall/cmd/internal/shell"
 	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/incident"
 	"github.com/lastcall-k8s/lastcall/internal/podspec"
 	"github.com/lastcall-k8s/lastcall/internal/setting"
@@ -50,7 +51,7 @@ func forContainer(c *corev1.Container, grace time.Duration) (found []string) {
 	}
 	const tooLong = "%s is %v, but the pod is killed after %v; lower it or raise terminationGracePeriodSeconds"
 
-	if sleep := podspec.PreStopSleep(c); sleep > 0 && grace-sleep < podspec.KubeletFloor {
+	if sleep := shell.PreStopSleep(c); sleep > 0 && grace-sleep < podspec.KubeletFloor {
 		warn("a preStop sleep of %v leaves under %v of the %v grace period; shorten it or raise terminationGracePeriodSeconds",
 			sleep, podspec.KubeletFloor, grace)
 	}
@@ -94,7 +95,7 @@ const maxReferences = 16
 // expand replaces the references to variables that could hold a duration, as the
 // kubelet does, and leaves the rest.
 func (env environment) expand(text string) string {
-	if len(text) > podspec.MaxScript {
+	if len(text) > shell.MaxScript {
 		return text
 	}
 	replaced := 0
@@ -122,7 +123,7 @@ func flagGrace(c *corev1.Container, env environment) (grace time.Duration) {
 	for i, word := range argv {
 		argv[i] = env.expand(word)
 	}
-	for _, command := range podspec.MainCommands(argv) {
+	for _, command := range shell.MainCommands(argv) {
 		if !isKubectl(command) {
 			declared, _ := setting.Duration(flagValue(command))
 			grace = max(grace, declared)

@@ -14,7 +14,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"github.com/lastcall-k8s/lastcall/internal/podspec"
+	"github.com/lastcall-k8s/lastcall/cmd/internal/shell"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 )
 
@@ -39,8 +39,8 @@ var shapes = map[string]func(n int) []corev1.Container{
 	"containers": func(n int) []corev1.Container {
 		return slices.Repeat([]corev1.Container{{Args: []string{"--grace-period=60"}}}, n/60)
 	},
-	"long-scripts":   scripts(strings.Repeat("sleep 1;", podspec.MaxScript/8-4)),
-	"nested-scripts": scripts(strings.Repeat("( ", podspec.MaxBrackets) + "a" + strings.Repeat(" )", podspec.MaxBrackets) + ";"),
+	"long-scripts":   scripts(strings.Repeat("sleep 1;", shell.MaxScript/8-4)),
+	"nested-scripts": scripts(strings.Repeat("( ", shell.MaxBrackets) + "a" + strings.Repeat(" )", shell.MaxBrackets) + ";"),
 }
 
 func scripts(script string) func(int) []corev1.Container {

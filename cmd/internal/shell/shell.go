@@ -1,14 +1,16 @@
-package podspec
+// Package shell reads the shell scripts in a container's spec, without running them.
+package shell
 
 import (
-	"math"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/lastcall-k8s/lastcall/internal/podspec"
 )
 
 // MaxScript is the length in bytes of the longest shell script that is read.
@@ -18,16 +20,28 @@ const MaxScript = 16 << 10
 // needs several kilobytes of stack for each one that is open.
 const MaxBrackets = 1000
 
-// forever stands for "sleep infinity". Sums stop here, so they cannot overflow.
-const forever = math.MaxInt32 * time.Second
-
 var (
 	shells = []string{"sh", "ash", "bash", "dash", "ksh", "zsh"}
 	// launchers run the command that their arguments name.
 	launchers = []string{"busybox", "env", "exec"}
-	// sleepUnits are the suffixes that the sleep command accepts, in seconds.
-	sleepUnits = map[string]float64{"": 1, "s": 1, "m": 60, "h": 60 * 60, "d": 24 * 60 * 60}
 )
+
+// PreStopSleep returns how long a container's preStop hook would sleep if all
+// its commands succeeded. It counts a sleep action, a sleep command, and the
+// sleep commands that a shell script runs whatever happens. It does not count a
+// sleep in a loop or a condition, one whose length is a variable, or any in a
+// script that is too large to read.
+func PreStopSleep(c *corev1.Container) time.Duration {
+	switch hook := podspec.PreStop(c); {
+	case hook == nil:
+		return 0
+	case hook.Sleep != nil:
+		return podspec.Seconds(hook.Sleep.Seconds)
+	case hook.Exec != nil:
+		return execSleep(hook.Exec.Command)
+	}
+	return 0
+}
 
 // execSleep returns how long the command of an exec hook sleeps.
 func execSleep(argv []string) time.Duration {
@@ -92,17 +106,15 @@ func commandSleep(argv []string) time.Duration {
 	if name != "sleep" {
 		return 0
 	}
-	var seconds float64
+	var sum time.Duration
 	for _, arg := range args {
-		number := strings.TrimRight(arg, "smhd")
-		unit, isUnit := sleepUnits[arg[len(number):]]
-		n, err := strconv.ParseFloat(number, 64)
-		if err != nil || !isUnit || n < 0 || math.IsNaN(n) {
+		d, ok := podspec.SleepArgument(arg)
+		if !ok {
 			return 0
 		}
-		seconds += n * unit
+		sum = min(sum+d, podspec.Forever)
 	}
-	return time.Duration(min(seconds, forever.Seconds()) * float64(time.Second))
+	return sum
 }
 
 // shell follows a script in which every command succeeds and only sleep takes time.
@@ -118,7 +130,7 @@ func subshellSleep(stmts ...*syntax.Stmt) time.Duration {
 	return sh.now
 }
 
-func (sh *shell) sleep(d time.Duration) { sh.now = min(sh.now+d, forever) }
+func (sh *shell) sleep(d time.Duration) { sh.now = min(sh.now+d, podspec.Forever) }
 
 func (sh *shell) run(stmts ...*syntax.Stmt) {
 	for _, stmt := range stmts {
@@ -164,7 +176,7 @@ func (sh *shell) call(words []*syntax.Word) {
 	sh.sleep(commandSleep(argv))
 	switch argv[0] {
 	case "wait":
-		sh.now = min(max(sh.now, sh.jobsEnd), forever)
+		sh.now = min(max(sh.now, sh.jobsEnd), podspec.Forever)
 	case "exit":
 		sh.exited = true
 	case "exec":
