@@ -45,7 +45,8 @@ type Work struct {
 	Stopping func() bool
 	// Start starts the work and returns. It reports false if it is too late.
 	Start func() bool
-	// Ended is closed when the work has ended, or can no longer start.
+	// Ended is closed when the work is known to have ended, or can no longer
+	// start. The lease is renewed until then, however long the shutdown takes.
 	Ended <-chan struct{}
 	// Unsettled reports whether the ended work has left a write that may still
 	// take effect. The successor is then made to wait a little.
@@ -53,6 +54,15 @@ type Work struct {
 	// Lost is called when the lease is lost. The work must be over by stopBy,
 	// because soon after that another replica can take the lease.
 	Lost func(stopBy time.Time)
+}
+
+func (w Work) hasEnded() bool {
+	select {
+	case <-w.Ended:
+		return true
+	default:
+		return false
+	}
 }
 
 // Elector takes part in one election, once.
@@ -86,7 +96,7 @@ func (e *Elector) Describe() string { return e.lock.Describe() }
 
 // Run stands by for the lease, starts the work when it has won, and holds the
 // lease until the work has ended. If ctx ends first, the lease is left to expire.
-func (e *Elector) Run(ctx context.Context, work Work) {
+func (e *Elector) Run(ctx context.Context, work Work) Ending {
 	ctx = logr.NewContext(ctx, e.cfg.Log.WithSink(quietSink{e.cfg.Log.GetSink(), e.lock}))
 	e.lock.runCtx, e.lock.stopping = ctx, work.Stopping
 
@@ -95,12 +105,12 @@ func (e *Elector) Run(ctx context.Context, work Work) {
 	switch {
 	case won && time.Now().Before(e.giveUpAt()):
 		started = work.Start()
-		lost = !e.hold(run, work.Ended)
+		lost = started && !e.hold(run, work.Ended)
 	case won:
 		lost = true // The answer came so late that the lease may have expired.
 	}
 	run.cancel()
-	if lost && ctx.Err() == nil {
+	if lost = lost && ctx.Err() == nil; lost {
 		work.Lost(e.expiry().Add(-e.notice() / 2))
 	}
 	<-run.ended
@@ -108,10 +118,21 @@ func (e *Elector) Run(ctx context.Context, work Work) {
 	// leads. Making an elector is client-go's only way to reset that metric.
 	_, _ = leaderelection.NewLeaderElector(e.stockConfig)
 
-	// A lease under which no work has run is given back in any case.
-	if !lost && ctx.Err() == nil && (e.cfg.Release || !started) {
-		e.release(ctx, started && work.Unsettled())
+	switch {
+	case lost:
+		return Lost
+	case !started:
+		// A lease under which no work has run is given back in any case.
+		if e.release(ctx, false) == ReleaseFailed {
+			return ReleaseFailed
+		}
+		return NeverLed
+	case !e.cfg.Release:
+		return ReleaseOff
+	case !work.hasEnded():
+		return WorkUnfinished
 	}
+	return e.release(ctx, work.Unsettled())
 }
 
 // stockRun is one call of Run on client-go's elector, which tries for the lease
@@ -188,7 +209,7 @@ func (e *Elector) notice() time.Duration {
 func (e *Elector) giveUpAt() time.Time { return e.expiry().Add(-e.notice()) }
 
 // release gives the lease up. After an unsettled write it only shortens it.
-func (e *Elector) release(ctx context.Context, unsettled bool) {
+func (e *Elector) release(ctx context.Context, unsettled bool) Ending {
 	limited, cancel := context.WithTimeout(ctx, e.cfg.RenewDeadline)
 	defer cancel()
 	var keepFor time.Duration
@@ -200,11 +221,16 @@ func (e *Elector) release(ctx context.Context, unsettled bool) {
 	case released && unsettled:
 		log.Info("A write got no answer and may still take effect; the lease will expire soon instead of being released",
 			"expiresIn", keepFor.String())
+		return WriteUnsettled
 	case released:
 		log.Info("Released the lease")
-	case err != nil && ctx.Err() == nil:
+		return Released
+	case err == nil:
+		return Lost
+	case ctx.Err() == nil:
 		log.Error(err, "Could not release the lease; it will expire")
 	}
+	return ReleaseFailed
 }
 
 // wholeSeconds rounds up, because a Lease cannot hold a fraction of a second.

@@ -87,7 +87,9 @@ type connection struct {
 	server *server
 	delay  time.Duration // of the reply to a write, which has taken effect by then
 	cut    atomic.Bool
-	reads  atomic.Int32
+	// afterWrite, if set, runs when a write has taken effect, and may replace its reply.
+	afterWrite atomic.Pointer[func() error]
+	reads      atomic.Int32
 }
 
 func (c *connection) Leases(string) coordinationclient.LeaseInterface { return c }
@@ -119,6 +121,9 @@ func (c *connection) Update(ctx context.Context, lease *coordinationv1.Lease, _ 
 		return nil, err
 	}
 	lease, err := c.server.put(lease)
+	if after := c.afterWrite.Load(); err == nil && after != nil {
+		err = (*after)()
+	}
 	if err == nil && c.delay > 0 {
 		err = sleep.For(ctx, c.delay)
 	}
@@ -130,13 +135,15 @@ type replica struct {
 	connection
 	cfg                     election.Config
 	log                     logtest.Log
-	stop                    func()
+	stop, exit              func()
+	stopping                atomic.Bool
+	ending                  chan election.Ending
 	unsettled               atomic.Bool
 	started, lostAt, stopBy atomic.Pointer[time.Time]
 }
 
 func (srv *server) join(t *testing.T, identity string, changes ...func(*replica)) *replica {
-	r := &replica{connection: connection{server: srv}}
+	r := &replica{connection: connection{server: srv}, ending: make(chan election.Ending, 1)}
 	r.cfg = election.Config{
 		Lock:  &resourcelock.LeaseLock{Client: &r.connection, LockConfig: resourcelock.ResourceLockConfig{Identity: identity}},
 		Watch: srv.watch, LeaseDuration: 15 * s, RenewDeadline: 10 * s, RetryPeriod: 2 * s, Release: true, Log: r.log.Logger(),
@@ -151,16 +158,19 @@ func (srv *server) join(t *testing.T, identity string, changes ...func(*replica)
 		endWork()
 		synctest.Wait()
 	}
-	go elector.Run(t.Context(), election.Work{
-		Stopping:  func() bool { return work.Err() != nil },
-		Start:     func() bool { return r.started.CompareAndSwap(nil, new(time.Now())) },
+	ctx, exit := context.WithCancel(t.Context())
+	r.exit = exit
+	leaderWork := election.Work{
+		Stopping:  func() bool { return r.stopping.Load() || work.Err() != nil },
+		Start:     func() bool { return !r.stopping.Load() && r.started.CompareAndSwap(nil, new(time.Now())) },
 		Ended:     work.Done(),
 		Unsettled: r.unsettled.Load,
 		Lost: func(stopBy time.Time) {
 			r.stopBy.Store(&stopBy)
 			r.lostAt.Store(new(time.Now()))
 		},
-	})
+	}
+	go func() { r.ending <- elector.Run(ctx, leaderWork) }()
 	synctest.Wait()
 	return r
 }
@@ -309,4 +319,86 @@ func TestUnsettledWriteDelaysTheSuccessor(t *testing.T) {
 		time.Sleep(2 * longestPoll)
 		expect.Equal(t, "leads before the whole lease has passed", next.leads(), true)
 	})
+}
+
+func TestRepeatedRenewalCountsFromItsFirstWrite(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		srv := &server{}
+		r := srv.join(t, "old")
+		var writes atomic.Int32
+		r.afterWrite.Store(new(func() error {
+			if writes.Add(1) == 1 {
+				time.Sleep(5 * s) // This is the timeout of the stock manager's client.
+				return errors.New("the reply was lost")
+			}
+			r.cut.Store(true)
+			return nil
+		}))
+		expect.Equal(t, "ending", <-r.ending, election.Lost)
+		expect.Equal(t, "writes", writes.Load(), 2)
+		if stopBy, expiry := r.stopBy.Load(), srv.get().Spec.RenewTime.Add(15*s); !stopBy.Before(expiry) {
+			t.Errorf("the work may go on until %v, and the lease expires at %v", stopBy, expiry)
+		}
+	})
+}
+
+func TestLeaseIsRenewedThroughALongShutdown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		srv := &server{}
+		old, next := srv.join(t, "old"), srv.join(t, "next")
+		old.stopping.Store(true)
+		time.Sleep(time.Hour)
+		if !old.leads() || next.leads() {
+			t.Fatal("the lease changed hands before the work had ended")
+		}
+		old.stop()
+		expect.Equal(t, "the successor leads at once", next.leads(), true)
+	})
+}
+
+func TestWinAfterTheSignalIsGivenBackAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		srv := &server{}
+		late := srv.join(t, "late", func(r *replica) { r.delay, r.cfg.Release = s, false })
+		late.stopping.Store(true)
+		expect.Equal(t, "ending", <-late.ending, election.NeverLed)
+		expect.Equal(t, "holder", *srv.get().Spec.HolderIdentity, "")
+	})
+}
+
+func TestEndingSaysWhatBecameOfTheLease(t *testing.T) {
+	for name, tc := range map[string]struct {
+		standby, releaseOff bool
+		end                 func(*replica)
+		want                election.Ending
+		holder              string
+	}{
+		"a standby":            {standby: true, end: func(r *replica) { r.stop() }, want: election.NeverLed, holder: "other"},
+		"a standby's exit":     {standby: true, end: func(r *replica) { r.exit() }, want: election.NeverLed, holder: "other"},
+		"a release":            {end: func(r *replica) { r.stop() }, want: election.Released},
+		"no release is wanted": {releaseOff: true, end: func(r *replica) { r.stop() }, want: election.ReleaseOff, holder: "us"},
+		"work that hangs":      {end: func(r *replica) { r.exit() }, want: election.WorkUnfinished, holder: "us"},
+		"an unsettled write":   {end: func(r *replica) { r.unsettled.Store(true); r.stop() }, want: election.WriteUnsettled, holder: "us"},
+		"a release that hangs": {end: func(r *replica) { r.cut.Store(true); r.stop() }, want: election.ReleaseFailed, holder: "us"},
+		"no renewal":           {end: func(r *replica) { r.cut.Store(true) }, want: election.Lost, holder: "us"},
+		"an unnoticed loss": {want: election.Lost, holder: "other", end: func(r *replica) {
+			lease := r.server.get()
+			lease.Spec.HolderIdentity = new("other")
+			expect.Must(r.server.put(lease))
+			r.stop()
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				srv := &server{}
+				if tc.standby {
+					srv.join(t, "other")
+				}
+				r := srv.join(t, "us", func(r *replica) { r.cfg.Release = !tc.releaseOff })
+				tc.end(r)
+				expect.Equal(t, "ending", <-r.ending, tc.want)
+				expect.Equal(t, "holder", *srv.get().Spec.HolderIdentity, tc.holder)
+			})
+		})
+	}
 }

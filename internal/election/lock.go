@@ -35,7 +35,7 @@ type lock struct {
 	taking chan struct{}
 	// mayBeOurs is set by such a write, unless it is known to have been refused.
 	mayBeOurs bool
-	// renewed is when the last write that succeeded was sent, or nil.
+	// renewed is the RenewTime of the last write that succeeded, or nil.
 	renewed atomic.Pointer[time.Time]
 }
 
@@ -85,12 +85,14 @@ func (l *lock) write(ctx context.Context, r record, write writeFunc) error {
 	return err
 }
 
+// send counts a renewal from the record's own time, not from the request. When a
+// reply is lost, client-go sends the same record again. A standby sees no change
+// in that, and still counts from the first write.
 func (l *lock) send(ctx context.Context, r record, write writeFunc) error {
 	r.LeaseDurationSeconds = int(l.duration / time.Second) // client-go rounds down.
-	sent := time.Now()
 	err := write(ctx, r)
 	if err == nil {
-		l.renewed.Store(&sent)
+		l.renewed.Store(&r.RenewTime.Time)
 	}
 	return err
 }
@@ -115,7 +117,10 @@ func (l *lock) release(ctx context.Context, keepFor time.Duration) (released boo
 	if !l.mayBeOurs {
 		return false, nil
 	}
-	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
+	if err := ctx.Err(); err != nil {
+		return false, err // A custom lock may ignore its context.
+	}
+	try := func() error {
 		current, _, err := l.Interface.Get(ctx)
 		if err != nil || current.HolderIdentity != l.Identity() {
 			return err
@@ -128,6 +133,11 @@ func (l *lock) release(ctx context.Context, keepFor time.Duration) (released boo
 		}
 		err = l.Interface.Update(ctx, last)
 		released = err == nil
+		return err
+	}
+	// RetryOnConflict drops a context's error, so the last error is kept here.
+	_ = retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		err = try()
 		return err
 	})
 	if apierrors.IsNotFound(err) {
