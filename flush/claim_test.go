@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -217,23 +216,5 @@ func TestValueThatDoesNotDecodeHoldsUpNoOther(t *testing.T) {
 		// A program that can read it still gets it.
 		same(t, pickUp[string](t, store, flush.QueueOptions{}).Values(), []string{"not a number"})
 		expect.Equal(t, "blobs left", len(store.content()), 0)
-	})
-}
-
-func TestClaimOfTheFirstReleaseIsRespectedUntilItExpires(t *testing.T) {
-	type value struct {
-		Text  string `json:"text"`
-		Count int64  `json:"count"`
-	}
-	golden := expect.Must(os.ReadFile("testdata/parked-v1.json"))
-	synctest.Test(t, func(t *testing.T) {
-		store := newStore()
-		key := fmt.Sprint("1798192800000000000-k3vq7zt2m5xa4bcd-", time.Now().Add(30*time.Second).Unix())
-		expect.NoError(t, store.plain().Put(t.Context(), "", key, golden))
-		sink := pickUp[value](t, store, flush.QueueOptions{})
-		pass(29 * time.Second)
-		expect.Equal(t, "delivered early", len(sink.Values()), 0)
-		pass(time.Second)
-		same(t, sink.Values(), []value{{"disk <90%> full\n磁盘", 0}, {"second", 1<<63 - 1}})
 	})
 }

@@ -23,7 +23,8 @@ import (
 )
 
 const (
-	immortal = math.MaxInt64
+	queueName = "alerts"
+	immortal  = math.MaxInt64
 
 	grace   = 10 * time.Second
 	ceiling = 9 * time.Second
@@ -46,7 +47,7 @@ func run(t *testing.T, name string, f func(*testing.T)) {
 // newQueue returns a queue that is closed when the test ends.
 func newQueue[T any](t testing.TB, sink flush.Sink[T], opts flush.QueueOptions) *flush.Queue[T] {
 	t.Helper()
-	q, err := flush.NewQueue("alerts", sink, opts)
+	q, err := flush.NewQueue(queueName, sink, opts)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -101,8 +101,7 @@ func (f *fleet) replay(p *process, messages map[string]*history, sum *totals) {
 	for _, e := range p.all("exit") {
 		sum.Rejected += int(e.Stats.Rejected)
 	}
-	// The first release knows no heartbeats, so it takes blobs whose owner lives.
-	troubled := p.troubled() || p.plan.Released
+	troubled := p.troubled()
 	sum.LostRaces += len(p.all("lost race"))
 	if p.killed() {
 		sum.Kills++

@@ -1,7 +1,6 @@
 // Package chaos tests that saved messages pass safely between real processes, on
 // both stores. The processes suffer signals, kills at each step, sinks that fail or
-// refuse, and stores that are slow or fail. Some run the first release, which the
-// test builds from the git history.
+// refuse, and stores that are slow or fail.
 //
 // The seed fixes each process's plan and faults, though not their interleaving:
 //

@@ -38,8 +38,7 @@ type fleet struct {
 	at    replica.Location
 	store flush.Store
 
-	releasedBinary string // for plans that ask for the first release
-	realExpiry     bool   // a dead replica's blobs come free only as time passes
+	realExpiry bool // a dead replica's blobs come free only as time passes
 
 	mu        sync.Mutex
 	processes []*process
@@ -86,14 +85,11 @@ func (f *fleet) start(plan plan) *process {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	plan.Store, plan.Name = f.at, fmt.Sprint("replica-", len(f.processes))
-	grace, binary := "120", os.Args[0]
+	grace := "120"
 	if plan.Outage == replica.Silent && plan.KillAfter == "" {
 		grace = "1"
 	}
-	if plan.Released {
-		binary = f.releasedBinary
-	}
-	p := &process{plan: plan, cmd: exec.CommandContext(f.t.Context(), binary), ended: make(chan struct{})}
+	p := &process{plan: plan, cmd: exec.CommandContext(f.t.Context(), os.Args[0]), ended: make(chan struct{})}
 	p.cmd.Env = append(os.Environ(), replica.PlanVar+"="+string(expect.Must(json.Marshal(plan))),
 		"LASTCALL_GRACE_PERIOD="+grace, "GORACE=atexit_sleep_ms=0 halt_on_error=1")
 	p.cmd.Stderr = &p.stderr

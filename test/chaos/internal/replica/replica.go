@@ -2,9 +2,6 @@
 
 // Package replica is the child process of the chaos test: one queue, with a sink
 // and a store that fail as a plan says. It reports what happens on standard output.
-//
-// The test also builds this package against the first release of lastcall, so it
-// must use nothing that was added since.
 package replica
 
 import (
@@ -39,10 +36,9 @@ type Location struct {
 
 // Plan is what one replica is to do and to suffer.
 type Plan struct {
-	Store    Location
-	Name     string
-	Seed     uint64
-	Released bool // it runs the first release
+	Store Location
+	Name  string
+	Seed  uint64
 
 	Send      int  // messages of its own
 	Sync      bool // it calls Sync after each
@@ -126,7 +122,7 @@ func (r *Replica) send(q *flush.Queue[string]) {
 			continue
 		}
 		r.report(Event{Kind: "sent", Items: []flush.Item[string]{{Value: value, Time: time.Now()}}})
-		if r.Sync && any(q).(interface{ Sync(context.Context) error }).Sync(context.Background()) == nil {
+		if r.Sync && q.Sync(context.Background()) == nil {
 			r.report(Event{Kind: "synced"})
 		}
 	}
