@@ -1,6 +1,7 @@
 package manager
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -24,9 +25,10 @@ const (
 // queueEvents replaces the stock manager's recorders. Leader election keeps the
 // stock one: its Events must not make a queue for a program that records none,
 // nor keep a process that has lost the API server from exiting.
-func (m *Manager) queueEvents(opts ctrl.Options) {
+func (m *Manager) queueEvents(opts ctrl.Options) (err error) {
 	m.plainStock = m.stock
-	m.stock = withEventQueues(m.plainStock, m.plainStock.GetEventRecorder, opts, m.window)
+	m.stock, err = withEventQueues(m.plainStock, m.plainStock.GetEventRecorder, opts, m.window)
+	return err
 }
 
 // withEventQueues returns stock with recorders whose Events the window delivers.
@@ -34,10 +36,13 @@ func (m *Manager) queueEvents(opts ctrl.Options) {
 // The result type of GetEventRecorder differs between versions of
 // controller-runtime, so no source that builds on all of them can name it. The
 // compiler infers it as R from the second argument, which is stock.GetEventRecorder.
-func withEventQueues[R any](stock ctrl.Manager, _ func(string) R, opts ctrl.Options, w *window.Window) ctrl.Manager {
+func withEventQueues[R any](stock ctrl.Manager, _ func(string) R, opts ctrl.Options, w *window.Window) (ctrl.Manager, error) {
+	if _, ok := any(&eventRecorder{}).(R); !ok {
+		return nil, errors.New("this version of controller-runtime has an Event recorder that lastcall does not know; upgrade lastcall")
+	}
 	queues := newEventQueues(stock, opts.Logger.WithName("events"), w)
 	customBroadcaster := opts.EventBroadcaster != nil //nolint:staticcheck // Programs still set it.
-	return any(recordingManager[R]{stock, queues, customBroadcaster}).(ctrl.Manager)
+	return any(recordingManager[R]{stock, queues, customBroadcaster}).(ctrl.Manager), nil
 }
 
 // recordingManager is the stock manager with its two recorders replaced.

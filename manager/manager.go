@@ -44,6 +44,7 @@ type Manager struct {
 	pod       *ownPod         // It is nil outside a Pod.
 	election  *leaderElection // It is nil without leader election.
 	base      context.Context // It comes from the BaseContext option.
+	ports     []int           // These are the ports of the probes, the metrics and pprof.
 
 	// These two do their work on the first call only.
 	getWebhookServer func() webhook.Server
@@ -69,7 +70,7 @@ func New(cfg *rest.Config, opts ctrl.Options, shutdown Options) (*Manager, error
 	if opts.Logger.GetSink() == nil {
 		opts.Logger = logf.Log
 	}
-	m := &Manager{log: opts.Logger.WithName("lastcall"), base: context.Background()}
+	m := &Manager{log: opts.Logger.WithName("lastcall"), base: context.Background(), ports: configuredPorts(opts)}
 	if opts.BaseContext != nil {
 		m.base = opts.BaseContext()
 	}
@@ -94,7 +95,9 @@ func New(cfg *rest.Config, opts ctrl.Options, shutdown Options) (*Manager, error
 	if m.stock, err = ctrl.NewManager(cfg, m.stockOptions(opts)); err != nil {
 		return nil, err
 	}
-	m.queueEvents(opts)
+	if err := m.queueEvents(opts); err != nil {
+		return nil, err
+	}
 	return m, m.AddReadyzCheck("lastcall", func(*http.Request) error {
 		if m.window.IsStopping() {
 			return errors.New("shutting down")
@@ -171,7 +174,7 @@ func (m *Manager) enterPhase(phase window.Phase) {
 }
 
 func (m *Manager) writeTerminationLog(r report.Report) {
-	r.Write(m.log, report.File{Path: m.pod.messagePath(), Containers: m.pod.containers()})
+	r.Write(m.log, m.pod.logFile())
 }
 
 // writeLimits logs the limits, and says so if they override the timeout.

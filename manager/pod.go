@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"os"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -17,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/lastcall-k8s/lastcall/internal/podspec"
+	"github.com/lastcall-k8s/lastcall/internal/report"
 	"github.com/lastcall-k8s/lastcall/internal/setting"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
@@ -103,13 +103,23 @@ func (p *ownPod) readAtStart(firstTry func()) {
 			if failed {
 				log.Info("Read the Pod after all", "ceiling", p.window.Limits().Ceiling.String())
 			}
-			if p.container != "" && podspec.Container(pod, p.container) == nil {
-				log.Info("CONTAINER_NAME is not in the Pod; assuming the container with the least time", "container", p.container)
-			}
+			p.warnAbout(pod)
 		}
 		firstTry()
 		return err == nil, nil
 	})
+}
+
+// warnAbout logs what in the Pod would spoil a shutdown.
+func (p *ownPod) warnAbout(pod *corev1.Pod) {
+	log := p.window.Log().WithValues("pod", p.name)
+	if p.container != "" && podspec.Container(pod, p.container) == nil {
+		log.Info("CONTAINER_NAME is not in the Pod; assuming the container with the least time", "container", p.container)
+	}
+	if signal := podspec.StopSignal(pod, p.container); signal != "" && signal != corev1.SIGTERM && signal != corev1.SIGINT {
+		log.Info("The container's stop signal does not start the shutdown", "stopSignal", string(signal),
+			"hint", "set lifecycle.stopSignal to SIGTERM, or end Start's context on this signal")
+	}
 }
 
 // hint says how to mend a failed read.
@@ -145,8 +155,9 @@ func (p *ownPod) readAtSignal() {
 	slow.Stop()
 
 	switch {
-	case seen != nil && (apierrors.IsNotFound(err) || err == nil && pod.UID != seen.UID):
-		// Only a forced deletion removes a Pod that is still running.
+	case seen != nil && (apierrors.IsNotFound(err) || apierrors.IsUnauthorized(err) || err == nil && pod.UID != seen.UID):
+		// Only a forced deletion removes a Pod that is still running. The Pod's token
+		// is valid only while the Pod exists, so the answer can be 401 as well as 404.
 		p.revise(func(b *window.Budget) { b.Deletion = podspec.KubeletFloor })
 	case err != nil:
 		useSeen()
@@ -165,7 +176,7 @@ func (p *ownPod) readAtSignal() {
 func (p *ownPod) apply(reading podspec.Reading) {
 	reading.Container = p.container
 	deadline := podspec.TimeLeft(reading)
-	p.revise(func(b *window.Budget) { b.PreStop, b.MayBeShorter = deadline.Passed, deadline.MayBeShorter })
+	p.revise(func(b *window.Budget) { b.PreStop = deadline.Passed })
 	p.revise(func(b *window.Budget) {
 		if reading.When == podspec.AtSignal && reading.Pod.DeletionTimestamp != nil {
 			b.Deletion = deadline.Left
@@ -185,41 +196,16 @@ func (p *ownPod) revise(change func(*window.Budget)) {
 	}
 }
 
-// lastSeen returns nil outside a Pod, and until the Pod has been read.
-func (p *ownPod) lastSeen() *corev1.Pod {
-	if p == nil {
-		return nil
+// logFile says what the Pod has shown of the container's termination log. p may be nil.
+func (p *ownPod) logFile() report.File {
+	if p == nil || p.seen.Load() == nil {
+		return report.File{}
 	}
-	return p.seen.Load()
-}
-
-// messagePath returns the container's terminationMessagePath, if it is known.
-func (p *ownPod) messagePath() string {
-	pod := p.lastSeen()
-	if pod == nil {
-		return ""
+	pod := p.seen.Load()
+	return report.File{
+		Path:       podspec.MessagePath(pod, p.container),
+		Containers: len(pod.Spec.Containers) + len(pod.Spec.InitContainers) + len(pod.Spec.EphemeralContainers),
 	}
-	if c := podspec.Container(pod, p.container); c != nil {
-		return c.TerminationMessagePath
-	}
-	var paths []string
-	for _, c := range pod.Spec.Containers {
-		paths = append(paths, c.TerminationMessagePath)
-	}
-	if paths = slices.Compact(paths); len(paths) != 1 {
-		return ""
-	}
-	return paths[0]
-}
-
-// containers returns the number of containers that share the Pod's room for
-// termination messages, or 0 if it is not known.
-func (p *ownPod) containers() int {
-	pod := p.lastSeen()
-	if pod == nil {
-		return 0
-	}
-	return len(pod.Spec.Containers) + len(pod.Spec.InitContainers) + len(pod.Spec.EphemeralContainers)
 }
 
 // readingKey holds the *podspec.Reading that a request is for.

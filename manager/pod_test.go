@@ -1,8 +1,6 @@
 package manager_test
 
 import (
-	"bytes"
-	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -20,7 +18,6 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/flush/dirstore"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
@@ -93,6 +90,15 @@ func skewed(pod *corev1.Pod, ahead, ago time.Duration) roundTripper {
 		resp, err := serves(pod)(r)
 		resp.Header.Set("Date", time.Now().Add(ahead).UTC().Format(http.TimeFormat))
 		return resp, err
+	}
+}
+
+// restarting answers with a Pod that has the condition AllContainersRestarting.
+func restarting(status corev1.ConditionStatus) func(*corev1.Pod) roundTripper {
+	return func(pod *corev1.Pod) roundTripper {
+		pod = pod.DeepCopy()
+		pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.AllContainersRestarting, Status: status}}
+		return serves(pod)
 	}
 }
 
@@ -170,6 +176,8 @@ func TestCeilingAtTheSignal(t *testing.T) {
 		"a failed probe":              {probed, serves, 3 * s},
 		"a deletion despite a probe":  {probed, deletion(600, 0), 599 * s},
 		"a forced deletion":           {plain, always(answers(http.StatusNotFound, nil)), 1500 * ms},
+		"one that ends the token":     {plain, always(answers(http.StatusUnauthorized, nil)), 1500 * ms},
+		"all containers restart":      {plain, restarting(corev1.ConditionTrue), 1500 * ms},
 		"a successor of that name":    {plain, always(serves(successor)), 1500 * ms},
 		"an API server that hangs":    {plain, always(hangingAPI), 29 * s},
 		"one that hangs after a hook": {hooked, always(hangingAPI), 19 * s},
@@ -202,35 +210,45 @@ func TestSleepCommandShortensTheDelayOnlyIfItRan(t *testing.T) {
 	}
 }
 
-// spyStore notes when the first messages are saved.
-type spyStore struct {
-	flush.Store
-	first atomic.Pointer[time.Time]
+func TestRestartOfAllContainersThatIsOverDoesNotCount(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		enterPod(t)
+		pod := newPod(30, 0)
+		r, api := podRig(t, restarting(corev1.ConditionTrue)(pod), manager.Options{})
+		r.start()
+		api.set(restarting(corev1.ConditionFalse)(pod))
+		r.signal().overrunsAt(29 * time.Second)
+	})
 }
 
-func (s *spyStore) Put(ctx context.Context, queue, key string, blob []byte) error {
-	if bytes.Contains(blob, []byte("stranded")) {
-		s.first.CompareAndSwap(nil, new(time.Now()))
+func TestStopSignalThatStartsNoShutdownIsNamedAtStart(t *testing.T) {
+	inSpec := func(signal corev1.Signal, sleeps ...int64) *corev1.Pod {
+		pod := newPod(30, sleeps...)
+		pod.Spec.Containers[0].Lifecycle = &corev1.Lifecycle{StopSignal: &signal}
+		return pod
 	}
-	return s.Store.Put(ctx, queue, key, blob)
-}
-
-func TestQueuesSaveSoonerWithNoDeletion(t *testing.T) {
-	savedAfter := func(answer func(*corev1.Pod) *corev1.Pod) (after time.Duration) {
-		synctest.Test(t, func(t *testing.T) {
+	inImage := newPod(30, 0)
+	inImage.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "a", StopSignal: new(corev1.SIGQUIT)}}
+	for name, tc := range map[string]struct {
+		pod       *corev1.Pod
+		container string
+		warnings  int
+	}{
+		"none":              {newPod(30, 0), "", 0},
+		"SIGTERM":           {inSpec(corev1.SIGTERM, 0), "", 0},
+		"SIGINT":            {inSpec(corev1.SIGINT, 0), "", 0},
+		"SIGUSR1":           {inSpec(corev1.SIGUSR1, 0), "", 1},
+		"the image's":       {inImage, "", 1},
+		"ours, of two":      {inSpec(corev1.SIGQUIT, 0, 0), "a", 1},
+		"another's":         {inSpec(corev1.SIGQUIT, 0, 0), "b", 0},
+		"perhaps another's": {inSpec(corev1.SIGQUIT, 0, 0), "", 0},
+	} {
+		onFakeClock(t, name, func(t *testing.T) {
 			enterPod(t)
-			r := newRigWith(t, serves(answer(newPod(30, 0))), ctrl.Options{}, manager.Options{})
-			store := &spyStore{Store: expect.Must(dirstore.New(t.TempDir()))}
-			r.addStranded(store).start().signal()
-			<-r.done
-			after = store.first.Load().Sub(r.since)
+			t.Setenv("CONTAINER_NAME", tc.container)
+			r := newRigWith(t, serves(tc.pod), ctrl.Options{}, manager.Options{}).start()
+			expect.Equal(t, "warnings", len(r.log.Lines("stop signal does not start the shutdown")), tc.warnings)
 		})
-		return after
-	}
-	evicted := savedAfter(func(pod *corev1.Pod) *corev1.Pod { return pod })
-	ordinary := savedAfter(func(pod *corev1.Pod) *corev1.Pod { return deleted(pod, 30, 0) })
-	if evicted >= ordinary || evicted > time.Second {
-		t.Errorf("saved after %s with no deletion, and after %s with one", evicted, ordinary)
 	}
 }
 
@@ -257,6 +275,7 @@ func TestHintNamesWhatIsMissing(t *testing.T) {
 func TestPodThatCannotBeRead(t *testing.T) {
 	for name, answer := range map[string]roundTripper{
 		"no permission": answers(http.StatusForbidden, nil),
+		"a bad token":   answers(http.StatusUnauthorized, nil),
 		"no such Pod":   answers(http.StatusNotFound, nil),
 		"no answer":     hangingAPI,
 	} {

@@ -2,6 +2,7 @@ package manager_test
 
 import (
 	"context"
+	"net"
 	"net/http"
 	"testing"
 
@@ -14,12 +15,23 @@ import (
 	"github.com/lastcall-k8s/lastcall/serve"
 )
 
+// freeAddresses returns different addresses that nothing listens on.
+func freeAddresses(host string, n int) (addresses []string) {
+	for range n {
+		l := expect.Must(net.Listen("tcp", host+":0"))
+		defer l.Close()
+		addresses = append(addresses, l.Addr().String())
+	}
+	return addresses
+}
+
 func TestOnlyUnprotectedPortsAreNamed(t *testing.T) {
 	// The manager's own ports have an address that no other test listens on.
 	const message, ownHost = "A port is not protected by the shutdown", "127.0.0.77"
 	var log logtest.Log
-	opts := ctrl.Options{Logger: log.Logger(), HealthProbeBindAddress: ownHost + ":0", PprofBindAddress: ownHost + ":0"}
-	opts.Metrics.BindAddress = ownHost + ":0"
+	addresses := freeAddresses(ownHost, 3)
+	opts := ctrl.Options{Logger: log.Logger(), HealthProbeBindAddress: addresses[0], PprofBindAddress: addresses[1]}
+	opts.Metrics.BindAddress = addresses[2]
 	mgr := expect.Must(manager.New(inMemory(hangingAPI), opts, manager.Options{}))
 	ours, theirs, early := listen(t), listen(t), listen(t)
 	expect.NoError(t, mgr.Add(serve.HTTP("ours", &http.Server{}, ours)))

@@ -59,7 +59,7 @@ func (m *Manager) start(signal context.Context) {
 		Kind: window.Runnable, Name: "cache sync", Unlisted: true,
 		Run: func(ctx context.Context) error { return m.startWhenSynced(ctx, signal) },
 	})
-	w.NameUnprotectedPorts(m.expectedPorts)
+	w.NameUnprotectedPorts(func() []int { return append(m.runnables.portsOfStockWebhooks(), m.ports...) })
 	if m.pod == nil {
 		m.logLimits()
 	} else {

@@ -42,9 +42,6 @@ type Deadline struct {
 	Left time.Duration
 	// Passed is the part of the termination that is known to lie before SIGTERM.
 	Passed time.Duration
-	// MayBeShorter says that the kubelet may grant as little as [KubeletFloor],
-	// because the signal has come and no deletion is known.
-	MayBeShorter bool
 }
 
 // TimeLeft works out a container's deadline.
@@ -57,6 +54,9 @@ type Deadline struct {
 // A shutdown can only be shortened once it has begun. So [AtStart] the result
 // leaves out whatever the reading at the signal may show to be untrue.
 func TimeLeft(r Reading) Deadline {
+	if r.When == AtSignal && restartsAllContainers(r.Pod) {
+		return Deadline{Left: KubeletFloor}
+	}
 	grace := GracePeriod(&r.Pod.Spec)
 	var (
 		sleepActions, sleeps []time.Duration
@@ -95,11 +95,15 @@ func TimeLeft(r Reading) Deadline {
 		passed = max(passed, least)
 		spent = max(passed, most).Truncate(time.Second) // The kubelet takes off only whole seconds.
 	}
-	return Deadline{
-		Left:         max(grace-spent, KubeletFloor),
-		Passed:       min(passed, grace).Truncate(time.Millisecond),
-		MayBeShorter: r.When == Stale || r.When == AtSignal && !deleted,
-	}
+	return Deadline{Left: max(grace-spent, KubeletFloor), Passed: min(passed, grace).Truncate(time.Millisecond)}
+}
+
+// restartsAllContainers reports whether the kubelet is restarting the Pod in
+// place, which it does with a grace period of 0.
+func restartsAllContainers(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.AllContainersRestarting && c.Status == corev1.ConditionTrue
+	})
 }
 
 // sinceDeletion limits the time from the deletion to the signal. It compares
@@ -121,16 +125,6 @@ func ownGrace(probe *corev1.Probe) time.Duration {
 		return Forever
 	}
 	return Seconds(*probe.TerminationGracePeriodSeconds)
-}
-
-// candidates returns the container with that name or, if there is none, all
-// that run until the Pod ends.
-func candidates(pod *corev1.Pod, name string) []corev1.Container {
-	if c := Container(pod, name); c != nil {
-		return []corev1.Container{*c}
-	}
-	sidecars := slices.DeleteFunc(slices.Clone(pod.Spec.InitContainers), func(c corev1.Container) bool { return !IsSidecar(&c) })
-	return slices.Concat(pod.Spec.Containers, sidecars)
 }
 
 // isSidecarOf looks among the init containers, because a main container can have

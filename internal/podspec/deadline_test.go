@@ -91,15 +91,15 @@ func TestTimeLeft(t *testing.T) {
 		"after an init container":   {deleted(30, s, stop{main: cs{plain}, init: cs{httpHook}}), Deadline{Left: 30 * s}},
 		"a main container's policy": {deleted(30, s, stop{main: cs{sidecar}}), Deadline{Left: 30 * s}},
 
-		"no deletion":            {stop{when: AtSignal, main: cs{plain}}, Deadline{Left: 30 * s, MayBeShorter: true}},
-		"a probe's grace":        {stop{when: AtSignal, main: cs{plain, probed}}, Deadline{Left: 9 * s, MayBeShorter: true}},
-		"a probe's longer grace": {stop{when: AtSignal, main: cs{slow}}, Deadline{Left: 30 * s, MayBeShorter: true}},
-		"another's probe":        {stop{when: AtSignal, main: cs{plain, probed}, container: "plain"}, Deadline{Left: 30 * s, MayBeShorter: true}},
-		"a probe and a command":  {stop{when: AtSignal, main: cs{both}}, Deadline{Left: 4 * s, MayBeShorter: true}},
+		"no deletion":            {stop{when: AtSignal, main: cs{plain}}, Deadline{Left: 30 * s}},
+		"a probe's grace":        {stop{when: AtSignal, main: cs{plain, probed}}, Deadline{Left: 9 * s}},
+		"a probe's longer grace": {stop{when: AtSignal, main: cs{slow}}, Deadline{Left: 30 * s}},
+		"another's probe":        {stop{when: AtSignal, main: cs{plain, probed}, container: "plain"}, Deadline{Left: 30 * s}},
+		"a probe and a command":  {stop{when: AtSignal, main: cs{both}}, Deadline{Left: 4 * s}},
 
 		"at start, a sleep action":      {stop{when: AtStart, main: cs{action}}, Deadline{Left: 26 * s, Passed: 4 * s}},
 		"at start, what may not happen": {stop{when: AtStart, main: cs{both}}, Deadline{Left: 30 * s}},
-		"no answer at the signal":       {stop{when: Stale, main: cs{both}}, Deadline{Left: 25 * s, MayBeShorter: true}},
+		"no answer at the signal":       {stop{when: Stale, main: cs{both}}, Deadline{Left: 25 * s}},
 		"no containers":                 {stop{when: AtStart}, Deadline{Left: 30 * s}},
 	} {
 		for _, skew := range []time.Duration{0, time.Minute, -time.Minute} {
