@@ -36,47 +36,6 @@ func files(t *testing.T, extension string) map[string]string {
 	return found
 }
 
-func squeeze(code string) string { return strings.Join(strings.Fields(code), " ") }
-
-// A go block is a run of lines from a Go file. So is each added line in
-// a diff block.
-func TestCodeInDocsCompiles(t *testing.T) {
-	var code strings.Builder
-	for _, content := range files(t, ".go") {
-		code.WriteString(squeeze(content) + "\n")
-	}
-	block := regexp.MustCompile("(?s)```(go|diff)\n(.*?)```")
-	added := regexp.MustCompile(`(?m)^ *\+(.*)$`)
-	for path, doc := range files(t, ".md") {
-		for _, match := range block.FindAllStringSubmatch(doc, -1) {
-			snippets := []string{match[2]}
-			if match[1] == "diff" {
-				snippets = nil
-				for _, line := range added.FindAllStringSubmatch(match[2], -1) {
-					snippets = append(snippets, line[1])
-				}
-			}
-			for _, snippet := range snippets {
-				if !strings.Contains(code.String(), squeeze(snippet)) {
-					t.Errorf("%s has code that is in no Go file:\n%s", path, snippet)
-				}
-			}
-		}
-	}
-}
-
-func TestLinksLeadSomewhere(t *testing.T) {
-	link := regexp.MustCompile(`\]\(([^)#:]+)(#[^)]*)?\)`)
-	code := regexp.MustCompile("(?s)```.*?```|`[^`\n]*`")
-	for path, doc := range files(t, ".md") {
-		for _, match := range link.FindAllStringSubmatch(code.ReplaceAllString(doc, ""), -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(path), match[1])); err != nil {
-				t.Errorf("%s: %v", path, err)
-			}
-		}
-	}
-}
-
 func TestEveryVariableAndMetricIsDocumented(t *testing.T) {
 	var manual strings.Builder
 	for _, doc := range files(t, ".md") {

@@ -1,0 +1,5 @@
+//go:build !race
+
+package docs_test
+
+const raceFlag = "-race=false"
