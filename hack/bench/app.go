@@ -27,6 +27,7 @@ type spec struct {
 	Port       int    // 0 for no server
 	Request    time.Duration
 	Marked     bool          // each request is marked, and sends a message as it ends
+	Receiver   string        // a URL: each request is answered with 202, and then posted there
 	DrainDelay time.Duration // lastcall's, and the preStop sleep of a careful peer
 	Hooks      int
 	Hook       time.Duration // how long each takes, whatever its context says
@@ -57,8 +58,9 @@ func (m mark) now() { fmt.Println(m, time.Now().UnixNano()) }
 // app is the part of the program that is the same under every subject.
 type app struct {
 	spec
-	send         func(string) error
-	begun, ended atomic.Int64
+	send          func(string) error
+	begun, ended  atomic.Int64
+	notifications sync.WaitGroup // only a careful peer uses it
 }
 
 func runSubject() error {
@@ -70,6 +72,7 @@ func runSubject() error {
 	if !a.Subject.Careful {
 		return run(&a)
 	}
+	defer a.notifications.Wait()
 	await := a.cleanUpAtSignal()
 	return errors.Join(run(&a), await())
 }
@@ -103,6 +106,10 @@ func (a *app) cleanUpAtSignal() (await func() error) {
 // ServeHTTP ignores the request's context, which the stock server cancels.
 func (a *app) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.Copy(io.Discard, r.Body)
+	if a.Receiver != "" {
+		a.acceptAndNotify(w)
+		return
+	}
 	if a.Marked {
 		requestBegan.now()
 	}

@@ -29,6 +29,7 @@ var scenarios = slices.Concat([]scenario{
 	{"overlap", 110, overlap},
 	{"hung", 55, hungHook},
 	{"hooks", 25, manyHooks},
+	{"background", 25, lostNotifications},
 	{"events", 15, lostEvents},
 	{"requests", 25, brokenRequests},
 	{"handover", 35, handOver},

@@ -55,7 +55,7 @@ func (l *lab) start(s spec) (*process, error) {
 		s.Name = namespace.Name
 	}
 	s.Dir, s.Grace = l.dir, cmp.Or(s.Grace, 10*time.Second)
-	if s.Request > 0 {
+	if s.Request > 0 || s.Receiver != "" {
 		free, err := net.Listen("tcp", address(0))
 		if err != nil {
 			return nil, err

@@ -51,7 +51,8 @@ type subject struct {
 	Library library
 	// Careful gives a peer what a careful engineer would add to its defaults: a
 	// preStop sleep, a timeout within the grace period, cleanups that start at the
-	// signal, the release of the lease, and a pause for Events.
+	// signal, the release of the lease, a pause for Events, and a WaitGroup for
+	// the goroutines of handlers.
 	Careful bool
 }
 

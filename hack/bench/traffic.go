@@ -29,7 +29,7 @@ func post(ctx context.Context, t *http.Transport, port int) (closed bool, err er
 		return false, err
 	}
 	defer resp.Body.Close()
-	if _, err = io.Copy(io.Discard, resp.Body); err == nil && resp.StatusCode != http.StatusOK {
+	if _, err = io.Copy(io.Discard, resp.Body); err == nil && resp.StatusCode != http.StatusOK && resp.StatusCode != http.StatusAccepted {
 		err = errors.New(resp.Status)
 	}
 	return resp.Close, err
