@@ -184,13 +184,13 @@ func (s *subject) serveWithLibrary() {
 	case "slack":
 		sink = expect.Must(slack.New(slack.Options{WebhookURL: receiverURL() + "/services/T/B/x"}))
 	case "telegram":
-		sink = expect.Must(telegram.New(telegram.Options{Token: "1:a", ChatID: "1", APIURL: receiverURL()}))
+		sink = expect.Must(telegram.New(telegram.Options{Token: "1:a", ChatID: "1", BaseURL: receiverURL()}))
 	case "http":
 		sink = expect.Must(httpsink.New[string](httpsink.Options{URL: receiverURL()}))
 	default:
-		sink = flush.SinkFunc[string](func(ctx context.Context, _ flush.Item[string]) error {
+		sink = flush.SinkFunc[string](func(ctx context.Context, _ []flush.Item[string]) (int, error) {
 			<-ctx.Done()
-			return ctx.Err()
+			return 0, ctx.Err()
 		})
 	}
 	queue := expect.Must(flush.NewQueue("orders", sink, flush.QueueOptions{}))

@@ -121,7 +121,10 @@ func (t *traffic) send(ctx context.Context, to target, connections *pool, newcom
 	default:
 		connections.put(c)
 	}
-	t.record(to, status, err)
+	// A request that a check cuts when it gives up says nothing about the program.
+	if ctx.Err() == nil || t.signalled.Load() {
+		t.record(to, status, err)
+	}
 }
 
 // call sends one request on c, or on a new connection if c is nil. It returns the
