@@ -3,11 +3,14 @@ package manager_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -187,6 +190,40 @@ func TestHowTheManagersDiffer(t *testing.T) {
 				expect.Equal(t, "the end of Start", ending{took.Round(time.Second), err != nil}, want)
 				time.Sleep(time.Minute) // for the runnable that was left behind
 			})
+		}
+	}
+}
+
+// These differences are deliberate too.
+func TestHowTheManagersErrorsDiffer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		errOf := func(construct constructor) error {
+			return offline(t, construct, ctrl.Options{GracefulShutdownTimeout: new(3 * time.Second)},
+				worker{"stuck", false, hangs(t)},
+				worker{"fragile", false, func(context.Context) error {
+					time.Sleep(time.Second)
+					return errBroken
+				}}).Start(t.Context())
+		}
+		stock, lastcall := errOf(ctrl.NewManager), errOf(ours)
+		if _, ok := errors.AsType[utilerrors.Aggregate](stock); !ok || strings.Contains(stock.Error(), "fragile") {
+			t.Errorf("the stock manager returned %#v", stock)
+		}
+		_, joined := lastcall.(interface{ Unwrap() []error }) //nolint:errorlint // The outermost error is meant.
+		if text := lastcall.Error(); !joined || !strings.Contains(text, `"fragile": broken`) || !strings.Contains(text, `"stuck" did not finish`) {
+			t.Errorf("lastcall returned %q", text)
+		}
+	})
+}
+
+func TestBadLeaseTimingsAreRefusedByNewAndNotByStart(t *testing.T) {
+	opts := newLease().options("us")
+	opts.LeaseDuration, opts.RenewDeadline = new(15*time.Second), new(20*time.Second)
+	stockErr := offline(t, ctrl.NewManager, opts).Start(t.Context())
+	_, ourErr := ours(inMemory(hangingAPI), opts)
+	for _, err := range []error{stockErr, ourErr} {
+		if err == nil || !strings.Contains(err.Error(), "leaseDuration must be greater than renewDeadline") {
+			t.Errorf("got %v", err)
 		}
 	}
 }
