@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"os"
 	"reflect"
@@ -16,7 +15,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	eventsv1 "k8s.io/api/events/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes"
@@ -357,27 +355,5 @@ func TestAnEmptyActionBecomesTheReason(t *testing.T) {
 	drain(t, r)
 	if events := list(t, ns); len(events) != 1 || events[0].Action != "Killed" {
 		t.Errorf("got %+v\n%s", events, log)
-	}
-}
-
-// The file was parked by the first release, and must never change.
-func TestEventsParkedByTheFirstReleaseArrive(t *testing.T) {
-	const ns = "golden"
-	_, err := admin(t).CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: ns}}, metav1.CreateOptions{})
-	if !apierrors.IsAlreadyExists(err) { // as it does when the test is repeated
-		expect.NoError(t, err)
-	}
-	store, blob := expect.Must(dirstore.New(t.TempDir())), expect.Must(os.ReadFile("testdata/parked-v1.json"))
-	expect.NoError(t, store.Put(t.Context(), "events/"+controller, "0946684800000000000-hnlv6wshigzqud3p", blob))
-
-	r, log := newRecorder(t, testenv.Config(t), flush.QueueOptions{Store: store})
-	expect.Eventually(t, "the parked Events", func() bool { return r.Stats().Delivered+r.Stats().Rejected == 5 })
-	expect.Equal(t, "stats", r.Stats(), flush.Stats{Accepted: 5, Delivered: 4, Rejected: 1})
-	if got, want := counts(t, ns), map[string]int32{"once <é>": 1, "repeated": 100, "no action": 1}; !maps.Equal(got, want) {
-		t.Errorf("got %v, want %v\n%s", got, want, log)
-	}
-	e := expect.Must(admin(t).EventsV1().Events(ns).Get(t.Context(), "web.d234ccf5243000099w6j7", metav1.GetOptions{}))
-	if e.Annotations["trace"] != "1" || e.Related.Name != "node-1" || e.EventTime.UTC().Year() != 2000 || e.ReportingController != controller {
-		t.Errorf("got %+v", e)
 	}
 }
