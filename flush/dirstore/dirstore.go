@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,9 +17,15 @@ import (
 	"github.com/lastcall-k8s/lastcall/internal/blobname"
 )
 
+// maxFileBytes is a little more than [flush.Store] allows a blob.
+const maxFileBytes = 1 << 20
+
 // Store is a [flush.Store] that keeps each blob in a file of mode 0600. It
 // leaves the folder's other files alone.
-type Store struct{ dir string }
+type Store struct {
+	dir    string
+	rename func(from, to string) error // os.Rename, for a delete
+}
 
 var _ flush.Store = (*Store)(nil)
 
@@ -36,7 +43,7 @@ func New(dir string) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("dirstore: cannot use the folder %q: %w", dir, err)
 	}
-	return &Store{abs}, nil
+	return &Store{abs, os.Rename}, nil
 }
 
 // Put returns once the file and its name are synced to disk.
@@ -49,7 +56,7 @@ func (s *Store) Put(ctx context.Context, queue, key string, blob []byte) error {
 }
 
 // List returns the queue's keys. It also removes the temporary files of
-// writers that were killed.
+// processes that were killed.
 func (s *Store) List(ctx context.Context, queue string) ([]string, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, wrap(err)
@@ -69,23 +76,24 @@ func (s *Store) List(ctx context.Context, queue string) ([]string, error) {
 	return keys, nil
 }
 
-// Get returns a blob, or [flush.ErrNotFound].
+// Get returns a blob, or [flush.ErrNotFound]. A file that is too large to be a blob
+// is an error, and is not read.
 func (s *Store) Get(ctx context.Context, queue, key string) ([]byte, error) {
 	path, err := s.path(ctx, queue, key)
 	if err != nil {
 		return nil, wrap(err)
 	}
-	blob, err := os.ReadFile(path)
+	blob, err := readBlob(path)
 	return blob, wrap(missing(err))
 }
 
 // Delete removes a blob, or returns [flush.ErrNotFound]. The file system picks
-// the winner among processes. A delete is not synced, so a power cut can bring
-// back messages that were delivered.
+// the winner among processes, also over NFS. A delete is not synced, so a power
+// cut can bring back messages that were delivered.
 func (s *Store) Delete(ctx context.Context, queue, key string) error {
 	path, err := s.path(ctx, queue, key)
 	if err == nil {
-		err = missing(os.Remove(path))
+		err = s.remove(path)
 	}
 	return wrap(err)
 }
@@ -96,6 +104,26 @@ func (s *Store) path(ctx context.Context, queue, key string) (string, error) {
 		return "", err
 	}
 	return filepath.Join(s.dir, name), ctx.Err()
+}
+
+func readBlob(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, err
+	}
+	if info.Size() > maxFileBytes {
+		return nil, fmt.Errorf("%s is damaged: it has %d bytes, and a blob has at most %d", path, info.Size(), maxFileBytes)
+	}
+	blob := make([]byte, info.Size())
+	if _, err := io.ReadFull(f, blob); err != nil {
+		return nil, fmt.Errorf("reading %s: %w", path, err)
+	}
+	return blob, nil
 }
 
 func missing(err error) error {

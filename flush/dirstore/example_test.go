@@ -26,7 +26,7 @@ func Example() {
 		if err != nil {
 			log.Panic(err)
 		}
-		alerts, err := flush.NewQueue("alerts", sink, flush.QueueOptions{Store: store})
+		alerts, err := flush.NewQueue("shop/alerts", sink, flush.QueueOptions{Store: store})
 		if err != nil {
 			log.Panic(err)
 		}

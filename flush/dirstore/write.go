@@ -8,18 +8,10 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"syscall"
-	"time"
 )
 
-const (
-	tempPrefix = ".lastcall-tmp-"
-
-	// staleAfter is far longer than a queue waits for a Put. Should the writer
-	// be alive after all, its rename fails, so it confirms nothing that is gone.
-	staleAfter = time.Minute
-)
+const tempPrefix = ".lastcall-tmp-"
 
 // prepare makes dir and proves that it takes files.
 func prepare(dir string) error {
@@ -86,16 +78,4 @@ func syncDir(dir string) error {
 		return err
 	}
 	return nil
-}
-
-// removeStale removes the temporary files among entries whose writers have died.
-func removeStale(dir string, entries []fs.DirEntry) {
-	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), tempPrefix) {
-			continue
-		}
-		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > staleAfter {
-			_ = os.Remove(filepath.Join(dir, entry.Name())) // the next List tries again
-		}
-	}
 }
