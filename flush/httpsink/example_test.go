@@ -34,7 +34,7 @@ func Example() {
 	if err != nil {
 		log.Panic(err)
 	}
-	orders, err := flush.NewQueue("orders", sink, flush.QueueOptions{})
+	orders, err := flush.NewQueue("shop/orders", sink, flush.QueueOptions{})
 	if err != nil {
 		log.Panic(err)
 	}

@@ -3,7 +3,6 @@ package secretstore_test
 import (
 	"context"
 	"log"
-	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
 
@@ -21,7 +20,7 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	alerts, err := flush.NewQueue("alerts", sink, flush.QueueOptions{Store: store, SyncAfter: time.Second})
+	alerts, err := flush.NewQueue("shop/alerts", sink, flush.QueueOptions{Store: store})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -64,10 +64,10 @@ func New(cfg *rest.Config, opts Options) (*Store, error) {
 		return nil, fmt.Errorf("secretstore: %w", err)
 	}
 	cfg = apiconfig.Unthrottled(cfg)
-	cfg.ContentType, cfg.AcceptContentTypes = runtime.ContentTypeProtobuf, ""
+	cfg.ContentType, cfg.AcceptContentTypes = runtime.ContentTypeProtobuf, apiconfig.Accept
 
 	// With one HTTP client, listing keeps open the connection that parking needs.
-	httpClient, err := rest.HTTPClientFor(cfg)
+	httpClient, err := apiconfig.HTTPClient(cfg)
 	if err != nil {
 		return nil, fmt.Errorf("secretstore: %w", err)
 	}

@@ -25,6 +25,7 @@ import (
 	"github.com/lastcall-k8s/lastcall/flush/storetest"
 	"github.com/lastcall-k8s/lastcall/internal/setting"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/sinktest"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/testenv"
 )
 
@@ -207,5 +208,27 @@ func TestNamespaceSetting(t *testing.T) {
 	}
 	if _, err := New(nil, Options{Namespace: "a"}); err == nil {
 		t.Error("a nil configuration was accepted")
+	}
+}
+
+func TestOnlyTheAPIServerIsBelieved(t *testing.T) {
+	for name, answer := range sinktest.ProxyAnswers("SECRET") {
+		t.Run(name, func(t *testing.T) {
+			var calls atomic.Int32
+			proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				calls.Add(1)
+				answer(w, r)
+			}))
+			defer proxy.Close()
+			store := expect.Must(New(&rest.Config{Host: proxy.URL, BearerToken: "SECRET"}, Options{Namespace: "ns"}))
+			_, getErr := store.Get(t.Context(), "q", "k")
+			_, listErr := store.List(t.Context(), "q")
+			for i, err := range []error{getErr, listErr, store.Put(t.Context(), "q", "k", nil), store.Delete(t.Context(), "q", "k")} {
+				if err == nil || errors.Is(err, flush.ErrNotFound) || strings.Contains(err.Error(), "SECRET") {
+					t.Errorf("call %d: got %v", i, err)
+				}
+			}
+			expect.Equal(t, "requests", calls.Load(), 4)
+		})
 	}
 }

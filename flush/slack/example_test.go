@@ -30,7 +30,7 @@ func Example() {
 	if err != nil {
 		log.Panic(err)
 	}
-	alerts, err := flush.NewQueue("slack", sink, flush.QueueOptions{})
+	alerts, err := flush.NewQueue("shop/alerts", sink, flush.QueueOptions{})
 	if err != nil {
 		log.Panic(err)
 	}

@@ -14,7 +14,7 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	alerts, err := flush.NewQueue("alerts", sink, flush.QueueOptions{})
+	alerts, err := flush.NewQueue("shop/alerts", sink, flush.QueueOptions{})
 	if err != nil {
 		log.Fatal(err)
 	}
