@@ -14,9 +14,9 @@ import (
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
-// stockServer drains controller-runtime's Server. As under the stock manager, a
-// connection that Shutdown would not wait for is no error, and nor is the program's
-// own call of Shutdown. A request that is cut is an error, because it is lost.
+// stockServer drains controller-runtime's Server. As under the stock manager, the
+// program's own call of Shutdown is no error. A request that is cut is an error,
+// because it is lost.
 type stockServer struct {
 	*httpdrain.Server
 	shutdownTimeout *time.Duration
@@ -25,7 +25,7 @@ type stockServer struct {
 // serverSteps returns the steps that drain controller-runtime's server. Like
 // that server, they leave TLS to the listener.
 func serverSteps(s *crmanager.Server) window.ServerSteps {
-	steps := httpdrain.New(s.Server, httpdrain.Options{Listener: s.Listener, Configure: requireServer, Lenient: true})
+	steps := httpdrain.New(s.Server, httpdrain.Options{Listener: s.Listener, Configure: requireServer})
 	return &stockServer{Server: steps, shutdownTimeout: s.ShutdownTimeout}
 }
 

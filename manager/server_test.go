@@ -85,9 +85,9 @@ func TestALostRequestOfControllerRuntimesServerIsReported(t *testing.T) {
 // The stock manager's Start returns nil in each of these cases, and no handler is cut.
 func TestControllerRuntimesServerKeepsItsExitCode(t *testing.T) {
 	onFakeClock(t, "ShutdownTimeout passes with no request", func(t *testing.T) {
-		r, web := withStockServer(t, &crmanager.Server{Server: sleepingServer(), ShutdownTimeout: new(2 * time.Second)})
+		r, web := withStockServer(t, &crmanager.Server{Server: sleepingServer(), ShutdownTimeout: new(time.Second)})
 		web.Wire().Send(webtest.RequestStart)
-		r.signal().exitsCleanlyAfter(3 * time.Second)
+		r.signal().exitsCleanlyAfter(2 * time.Second)
 		r.logsOnce("Closed a connection", "a route not yet read")
 	})
 
@@ -107,7 +107,7 @@ func TestControllerRuntimesServerKeepsItsExitCode(t *testing.T) {
 	onFakeClock(t, "a client stalls in its header", func(t *testing.T) {
 		r, web := withStockServer(t, &crmanager.Server{Server: sleepingServer()})
 		web.Wire().Send(webtest.RequestStart)
-		r.signal().exitsCleanlyAfter(ceiling / 10 * 9)
+		r.signal().exitsCleanlyAfter(2500 * time.Millisecond)
 		r.logsOnce("Closed a connection", "a route not yet read")
 	})
 

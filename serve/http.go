@@ -13,10 +13,11 @@ import (
 // HTTP returns a server that serves srv on l, and stops it without breaking a
 // request. It replaces the calls of ListenAndServe and Shutdown. If l is nil, the
 // server listens on srv.Addr. It speaks TLS if srv.TLSConfig has a certificate.
+// A TLSConfig that checks clients and has no certificate is an error.
 //
 // Every setting of srv holds, and may be changed until the server starts. The
-// functions given to srv.RegisterOnShutdown start after the drain delay. Requests
-// keep a live context until the ceiling, unless srv.BaseContext ends it sooner.
+// functions given to srv.RegisterOnShutdown start soon after the drain delay. Requests
+// keep a live context until the drain is cut, unless srv.BaseContext ends it sooner.
 //
 // The program should not call srv.Shutdown or srv.Close. Before the signal, that
 // counts as a failure of the server, and the error matches [http.ErrServerClosed].

@@ -61,11 +61,15 @@ func BenchmarkHTTPExit(b *testing.B) {
 	}
 }
 
+func BenchmarkHTTPThroughput(b *testing.B) { withATrivialHandler(b, againstBareHTTP.Throughput) }
+
+func BenchmarkHTTPInstructions(b *testing.B) { withATrivialHandler(b, againstBareHTTP.Instructions) }
+
 // The handler does next to nothing, so that the drain's own cost shows in full.
-func BenchmarkHTTPThroughput(b *testing.B) {
+func withATrivialHandler(b *testing.B, measure webtest.Measure) {
 	for _, p := range webtest.All {
 		b.Run(p.Name, func(b *testing.B) {
-			againstBareHTTP.Throughput(b, p, "/", webtest.Say("ok"), func(c webtest.Client) { c.Post("/").Want(b, 200, "ok") })
+			measure(b, p, "/", webtest.Say("ok"), func(c webtest.Client) { c.Post("/").Want(b, 200, "ok") })
 		})
 	}
 }

@@ -12,7 +12,7 @@ import (
 // member lets a manager, and [Run], find the server's steps.
 type member = window.Member
 
-// Server is a server whose shutdown is lastcall's. [HTTP] and [GRPC] make one.
+// Server is a server whose shutdown is lastcall's. [HTTP], [GRPC] and [Custom] make one.
 type Server struct{ member }
 
 // newServer returns a server that takes the given steps. If err is not nil, the

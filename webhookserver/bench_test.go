@@ -56,13 +56,17 @@ const review = `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","re
 "kind":{"version":"v1","kind":"Pod"},"resource":{"version":"v1","resource":"pods"},"operation":"CREATE",
 "object":{"apiVersion":"v1","kind":"Pod","metadata":{"name":"web"},"spec":{"containers":[{"name":"web","image":"web"}]}}}}`
 
-func BenchmarkAdmission(b *testing.B) {
+func BenchmarkAdmission(b *testing.B) { withAdmissions(b, againstStock.Throughput) }
+
+func BenchmarkAdmissionInstructions(b *testing.B) { withAdmissions(b, againstStock.Instructions) }
+
+func withAdmissions(b *testing.B, measure webtest.Measure) {
 	allow := &admission.Webhook{Handler: admission.HandlerFunc(func(context.Context, admission.Request) admission.Response {
 		return admission.Allowed("")
 	})}
 	for _, p := range webtest.TLSOnly {
 		b.Run(p.Name, func(b *testing.B) {
-			againstStock.Throughput(b, p, "/validate", allow, func(c webtest.Client) {
+			measure(b, p, "/validate", allow, func(c webtest.Client) {
 				req, _ := http.NewRequest(http.MethodPost, c.URL("/validate"), strings.NewReader(review))
 				req.Header.Set("Content-Type", "application/json")
 				if a := c.Do(req).Answer(); !strings.Contains(a.Body, `"allowed":true`) {

@@ -58,12 +58,9 @@ func newEndpoint(opts Options) *endpoint {
 // configure applies the program's changes at the start, as controller-runtime's
 // server does, and returns the TLS configuration.
 func (e *endpoint) configure(srv *http.Server) (*tls.Config, error) {
-	var cfg *tls.Config
-	if !e.opts.PlainHTTP {
-		cfg = &tls.Config{NextProtos: []string{"h2"}}
-		for _, change := range e.opts.TLSOpts {
-			change(cfg)
-		}
+	cfg := &tls.Config{NextProtos: []string{"h2"}}
+	for _, change := range e.opts.TLSOpts {
+		change(cfg)
 	}
 	srv.TLSConfig = cfg
 	for _, change := range e.opts.HTTPOpts {
@@ -72,6 +69,9 @@ func (e *endpoint) configure(srv *http.Server) (*tls.Config, error) {
 	// The server must not keep the configuration, which it would change while in use.
 	cfg, srv.TLSConfig = cmp.Or(srv.TLSConfig, cfg), nil
 	if e.opts.PlainHTTP {
+		if httpdrain.ChecksClients(cfg) {
+			return nil, errors.New("the TLS configuration checks clients, but with PlainHTTP no client would be checked")
+		}
 		return nil, nil
 	}
 	if !httpdrain.ServesHTTP2(srv) {

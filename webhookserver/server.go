@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync/atomic"
 
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
@@ -72,6 +73,14 @@ func (s *Server[S]) HandleFunc(pattern string, fn func(S, http.ResponseWriter, *
 		panic(fmt.Errorf("webhookserver: the handler for %q is nil", pattern))
 	}
 	s.WebhookMux().HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { fn(s.state, w, r) })
+}
+
+// Options returns what the server was made with, with the defaults filled in.
+// Changing the result does not change the server.
+func (s *Server[S]) Options() Options {
+	opts := s.endpoint.opts
+	opts.TLSOpts, opts.HTTPOpts = slices.Clone(opts.TLSOpts), slices.Clone(opts.HTTPOpts)
+	return opts
 }
 
 // WebhookMux returns the server's router.

@@ -2,6 +2,7 @@ package webhookserver_test
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/webtest"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
@@ -148,7 +150,7 @@ func TestProbes(t *testing.T) {
 		r.Client().Post("/healthz").Want(t, 200, "ok")
 		expect.NoError(t, r.StartedChecker()(nil))
 
-		r.WantExit(2 * time.Second)
+		r.WantExit(2*time.Second + r.IdleClientStays())
 		expect.Error(t, r.StartedChecker()(nil), "not reachable")
 	})
 }
@@ -195,7 +197,7 @@ func TestARegisteredStreamSaysGoodbye(t *testing.T) {
 		expect.NoError(t, resp.Err)
 		r.Signal()
 		resp.Answer().Want(t, 200, "goodbye <nil>")
-		r.WantExit(0)
+		r.WantExit(r.IdleClientStays())
 	})
 }
 
@@ -272,4 +274,21 @@ func TestOptionsFromEnv(t *testing.T) {
 			t.Errorf("%+v: got %s", tc, got)
 		}
 	}
+}
+
+func TestOptionsHaveTheirDefaults(t *testing.T) {
+	server := webhookserver.New(webhookserver.Options{CertName: "cert.pem", TLSOpts: []func(*tls.Config){func(*tls.Config) {}}})
+	opts := server.Options()
+	expect.Equal(t, "the options", fmt.Sprintln(opts.Port, opts.CertName, opts.KeyName, opts.Name), "9443 cert.pem tls.key :9443\n")
+	expect.Equal(t, "the router", opts.WebhookMux, server.WebhookMux())
+	opts.TLSOpts[0] = nil
+	expect.Equal(t, "the server has kept its own", server.Options().TLSOpts[0] != nil, true)
+}
+
+func TestACheckOfClientsWithPlainHTTPIsAnError(t *testing.T) {
+	server := webhookserver.New(webhookserver.Options{
+		PlainHTTP: true, Listener: webtest.OnLoopback(t, webtest.HTTP1).Listener, Logger: new(logtest.Log).Logger(),
+		TLSOpts: []func(*tls.Config){func(cfg *tls.Config) { cfg.ClientAuth = tls.RequireAndVerifyClientCert }},
+	})
+	expect.Error(t, server.Start(t.Context()), "no client would be checked")
 }

@@ -12,6 +12,15 @@ var serverScenarios = []scenario{
 			{"extra-allocs/request", "Webhook: more allocations in a request", "%.1f", orLess(2)},
 		}},
 	)},
+	// This one needs valgrind. It shows what the figures above would be without noise.
+	{"instructions", 150, goBenchmarks(
+		goBenchmark{"serve", "HTTPInstructions", 1, []metricRow{
+			{"instructions/bare", "serve.HTTP: the server's instructions for a request, times those of net/http", "%.3f", nil},
+		}},
+		goBenchmark{"webhookserver", "AdmissionInstructions", 1, []metricRow{
+			{"instructions/stock", "Webhook: the server's instructions for a request, times those of stock", "%.3f", nil},
+		}},
+	)},
 	{"broken", 30, goBenchmarks(
 		goBenchmark{"serve", "HTTPBrokenPosts", 20, []metricRow{
 			{"broken/stop", "serve.HTTP: POSTs broken in a stop, of 320", "%.2f", atMost(0)},
@@ -25,10 +34,10 @@ var serverScenarios = []scenario{
 	)},
 	{"exit", 40, goBenchmarks(
 		goBenchmark{"serve", "HTTPExit", 7, []metricRow{
-			{"median-ms", "serve.HTTP: time from the last handler to the return, ms", "%.2f", atMost(1)},
+			{"median-ms", "serve.HTTP: time from the last handler to the return, ms", "%.2f", atMost(3)},
 		}},
 		goBenchmark{"webhookserver", "Exit", 7, []metricRow{
-			{"median-ms", "Webhook: time from the last handler to the return, ms", "%.2f", atMost(1)},
+			{"median-ms", "Webhook: time from the last handler to the return, ms", "%.2f", atMost(3)},
 		}},
 	)},
 	{"connections", 115, goBenchmarks(

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/kernel"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -28,7 +29,7 @@ func (s *Server) acceptAll() error {
 
 // admit puts the layers on a connection, and starts it on its way to net/http.
 func (s *Server) admit(nc net.Conn) {
-	c := &conn{server: s, layers: layers{raw: nc, public: nc}, phase: fresh, acceptedAt: time.Now()}
+	c := &conn{server: s, layers: layers{raw: nc, public: nc}, state: fresh, acceptedAt: time.Now()}
 	secure, _ := nc.(*tls.Conn)
 	switch {
 	case secure != nil:
@@ -38,12 +39,12 @@ func (s *Server) admit(nc net.Conn) {
 		c.public = secure
 	}
 	if secure != nil {
-		c.phase = handshaking
+		c.state = handshaking
 	}
 	if s.stopping() {
-		c.http2.keepUntil = c.acceptedAt.Add(keepLateHTTP2)
+		c.goAway.notBefore = keepLateHTTP2
 	}
-	c.kernel = kernelSocket(c.raw)
+	c.kernel = kernel.SocketOf(c.raw)
 	c.ctx = context.WithValue(s.hooks.userConnContext(s.serving.Load().requests, c.public), connKey{}, c)
 
 	s.conns.add(c)
@@ -84,10 +85,10 @@ func (s *Server) afterHandshake(c *conn, secure *tls.Conn, err error) {
 		c.endHandshake(protocol)
 		s.handOverBare(c, secure)
 	default:
-		// The order matters. Shutdown does not wait for a hijacked connection, and
+		// The order matters. Shutdown does not wait for a foreign connection, and
 		// would close one that has not reached net/http yet.
 		s.handOverBare(c, secure)
-		c.setState(http.StateHijacked)
+		c.become(foreign)
 	}
 }
 

@@ -21,8 +21,8 @@ func processorTime(b *testing.B) time.Duration {
 // BenchmarkStalledReaders measures the share of a core that a drain takes while it
 // waits for 1,000 clients that have stopped reading.
 func BenchmarkStalledReaders(b *testing.B) {
-	const clients, period = 1000, 3 * time.Second
-	body := make([]byte, 200<<10) // The server's kernel takes all of it, and the client's does not.
+	const clients, period = 1000, 2 * time.Second // The drain gives up on them soon after.
+	body := make([]byte, 200<<10)                 // The server's kernel takes all of it, and the client's does not.
 	var shares []float64
 	for b.Loop() {
 		r := newRig(webtest.OnLoopback(b, webtest.HTTP1))

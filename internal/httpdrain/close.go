@@ -5,33 +5,26 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"github.com/lastcall-k8s/lastcall/internal/kernel"
+	"github.com/lastcall-k8s/lastcall/internal/stall"
 )
 
 // close closes the connection. From the signal on, it may linger first: input to
 // a closed socket is answered with a reset, which destroys a reply that the
-// client has not read, and an HTTP/2 client talks as it reads. A Pod's network
-// also goes away soon after its process.
+// client has not read. A Pod's network also goes away soon after its process.
 func (c *conn) close() {
 	if c.closing.Swap(true) {
 		return
 	}
 	c.mu.Lock()
-	if c.isHTTP2.Load() && c.phase == idle && c.requests.count > 0 {
-		c.ending.lingerUntil = c.since.Add(clientWait)
-	}
-	linger := c.kernel != nil && c.phase < hijacked && c.server.stopping() &&
-		(time.Now().Before(c.ending.lingerUntil) || unsent(c.kernel) || readable(c.kernel))
+	linger := c.state < foreign && c.server.stopping() && (kernel.Unsent(c.kernel) || kernel.Readable(c.kernel))
 	c.mu.Unlock()
 	if !linger || closeWrite(c.raw) != nil {
 		c.drop()
 		return
 	}
-
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.ending.polledAt = time.Now()
-	c.ending.began = c.ending.polledAt
-	c.enter(lingering)
+	c.become(lingering)
 	go c.discardInput()
 }
 
@@ -45,64 +38,33 @@ func (c *conn) discardInput() {
 	}
 }
 
-// nextPoll makes the pauses grow with the wait, so that a short wait ends
-// promptly and a long one costs next to nothing.
-func (c *conn) nextPoll() time.Time {
-	e := &c.ending
-	pause := transitWait + e.polledAt.Sub(e.began)/2
-	if pause > maxPollInterval {
-		// Waking the process costs more than the look, so all connections look at the same moments.
-		pause = maxPollInterval - e.polledAt.Sub(e.polledAt.Truncate(maxPollInterval))
+// isOver reports whether the kernel, which sends no notice, has seen the end that
+// the connection waits for. The lock is held.
+func (c *conn) isOver() bool {
+	switch c.state {
+	case hijacked: // The program holds the accepted connection itself, so no layer sees its close.
+		return kernel.IsClosed(c.kernel)
+	case lingering: // An HTTP/2 client talks as it reads, so it has to close first.
+		return !c.http2 && !kernel.Unsent(c.kernel)
+	default:
+		return false
 	}
-	at := e.polledAt.Add(pause)
-	for _, limit := range []time.Time{e.lingerUntil, e.latest} {
-		if e.polledAt.Before(limit) {
-			at = earlier(at, limit)
-		}
-	}
-	return at
-}
-
-// poll ends a connection that no longer needs waiting for. The lock is held.
-func (c *conn) poll() (finish func()) {
-	now, e := time.Now(), &c.ending
-	e.polledAt = now
-	late, sending := !now.Before(e.latest), c.phase == lingering && unsent(c.kernel)
-	switch {
-	case c.phase == hijacked && isShut(c.kernel):
-		return c.drop
-	case c.phase == lingering && !sending && (late || !now.Before(e.lingerUntil)):
-		return c.drop
-	case late && c.mayBeAbandoned():
-		return c.abandon
-	case sending && c.isHTTP2.Load(): // The client's time to close counts from the last byte.
-		e.lingerUntil = now.Add(clientWait)
-	}
-	c.review()
-	return nil
 }
 
 // dropIfClosedByOwner forgets a hijacked connection that the program has closed.
-// The program holds the accepted connection itself, so no layer sees that close.
 func (c *conn) dropIfClosedByOwner() {
 	c.mu.Lock()
-	gone := c.phase == hijacked && isShut(c.kernel)
+	gone := c.state == hijacked && c.isOver()
 	c.mu.Unlock()
 	if gone {
 		c.drop()
 	}
 }
 
-// mayBeAbandoned reports whether [Options.Lenient] applies. The lock is held.
-func (c *conn) mayBeAbandoned() bool {
-	return c.server.opts.Lenient && len(c.requests.running) == 0 &&
-		(c.phase == arriving || c.phase == hijacked || c.phase == lingering)
-}
-
-// abandon closes a connection, and logs it if it was in use.
+// abandon closes a connection that has no handler, and logs it if it was in use.
 func (c *conn) abandon() {
 	for _, t := range c.unfinished() {
-		c.server.log().Info("Closed a connection that was still in use at the end of the shutdown", "route", c.server.route(t))
+		c.server.log().Info(stall.LogMessage, "route", c.server.route(t))
 	}
 	c.drop()
 }
@@ -111,7 +73,7 @@ func (c *conn) abandon() {
 func (c *conn) drop() {
 	c.closing.Store(true)
 	c.mu.Lock()
-	again, handled := c.phase == closed, len(c.requests.running) == 0
+	again, handled := c.state == closed, len(c.requests.running) == 0
 	c.enter(closed)
 	c.mu.Unlock()
 	if again {

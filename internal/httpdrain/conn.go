@@ -3,25 +3,10 @@ package httpdrain
 import (
 	"context"
 	"net"
-	"net/http"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
-)
-
-// phase is what a connection is doing.
-type phase int
-
-const (
-	handshaking phase = iota
-	fresh             // No request has begun.
-	arriving          // A request has begun, and its handler has not.
-	serving           // This lasts from the handler's start until the reply is written.
-	idle
-	hijacked  // A handler, or a protocol other than HTTP, has taken it over.
-	lingering // Our side is closed, and the client is still reading.
-	closed
 )
 
 // layers are the ways to reach a connection.
@@ -31,67 +16,27 @@ type layers struct {
 	public net.Conn     // what the program would have got from net/http alone
 }
 
-// conn is what is known of one connection. How the drain ends it is in
-// ending.go and close.go.
+// conn is what is known of one connection.
 type conn struct {
 	server *Server
 	layers
 	ctx        context.Context
 	acceptedAt time.Time
 
-	// Reads and writes look at these two without the lock.
-	isHTTP2 atomic.Bool
-	closing atomic.Bool // The phase is lingering or closed.
+	// Reads look at these two without the lock.
+	closing     atomic.Bool // close or drop has been called.
+	readAborted atomic.Bool // readDeadline is older than the connection.
 
-	mu       sync.Mutex
-	phase    phase
-	since    time.Time // when it last became idle
-	requests requests
-	retired  bool // The client is told, or is about to be, to send no more.
-	http1    http1State
-	http2    http2State
-	ending   ending
+	mu           sync.Mutex
+	state        state
+	http2        bool
+	requests     requests
+	goAway       goAway
+	idleAt       time.Duration // its age when it last became idle
+	reads        uint64        // how many reads above TLS have brought data
+	readDeadline time.Time     // net/http's, which an interrupt replaces for a moment
+	ending       *ending       // nil before the drain
 }
 
-// enter changes the phase. The lock is held.
-func (c *conn) enter(p phase) {
-	if c.phase >= hijacked && p < c.phase { // There is no way back from these.
-		return
-	}
-	c.phase = p
-	c.resumeReads()
-	c.review()
-}
-
-// endHandshake is for a connection that will speak HTTP.
-func (c *conn) endHandshake(protocol string) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.isHTTP2.Store(protocol == "h2")
-	c.enter(fresh)
-}
-
-// setState takes what net/http reports to ConnState. HTTP/2 reports one turn from
-// active to idle for the client's greeting, and then one for each run of streams.
-func (c *conn) setState(state http.ConnState) {
-	if state == http.StateClosed {
-		c.close()
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch http2 := c.isHTTP2.Load(); {
-	case c.closing.Load():
-	case state == http.StateHijacked:
-		c.enter(hijacked)
-	case state == http.StateActive && http2:
-		c.enter(serving)
-	case state == http.StateActive:
-		c.enter(arriving)
-	case state == http.StateIdle && http2 && c.requests.count == 0:
-		c.enter(fresh)
-	case state == http.StateIdle:
-		c.since, c.http2.flushed = time.Now(), false
-		c.enter(idle)
-	}
-}
+// age reads one clock, where time.Now reads two.
+func (c *conn) age() time.Duration { return time.Since(c.acceptedAt) }

@@ -10,10 +10,8 @@ import (
 // connSet holds the connections that are open or have a running handler. No
 // request touches it. Its lock is never held together with a connection's.
 type connSet struct {
-	// expecting counts, during the drain, the connections that may yet bring a
-	// request which Shutdown would drop.
-	expecting atomic.Int64
-	changed   chan struct{}
+	holding atomic.Int64 // how many connections hold Shutdown back
+	changed chan struct{}
 
 	mu    sync.Mutex
 	conns map[*conn]struct{}
@@ -63,16 +61,16 @@ func (s *connSet) empty() bool {
 	return len(s.conns) == 0
 }
 
-// expect counts a connection in or out of those that may bring a request.
-func (s *connSet) expect(expected bool) {
-	if expected {
-		s.expecting.Add(1)
-	} else if s.expecting.Add(-1) == 0 {
+// hold counts a connection in or out of those that hold Shutdown back.
+func (s *connSet) hold(holding bool) {
+	if holding {
+		s.holding.Add(1)
+	} else if s.holding.Add(-1) == 0 {
 		s.wake()
 	}
 }
 
-func (s *connSet) noRequestExpected() bool { return s.expecting.Load() == 0 }
+func (s *connSet) noneHolds() bool { return s.holding.Load() == 0 }
 
 func (s *connSet) wake() {
 	select {

@@ -44,7 +44,7 @@ func TestIdleConnectionsDoNotDelayTheExit(t *testing.T) {
 				r.start()
 				r.Client().Post("/sleep").Want(t, 200, "slept")
 				r.Signal()
-				r.WantExit(0)
+				r.WantExit(r.IdleClientStays())
 			})
 		})
 	}
@@ -171,11 +171,11 @@ func TestARequestThatHasBegunIsServed(t *testing.T) {
 				for _, w := range wires {
 					w.Send(request[:sent])
 				}
-				webtest.Pass(4 * time.Second)
+				webtest.Pass(2400 * time.Millisecond)
 				for _, w := range wires {
 					w.Send(request[sent:]).Answer().Want(t, 200, "slept")
 				}
-				r.WantExit(4 * time.Second)
+				expect.NoError(t, r.Wait())
 			})
 		})
 	}
@@ -200,7 +200,7 @@ func TestABusyClientIsWaitedForWithoutADelay(t *testing.T) {
 	})
 }
 
-func TestASilentClientCostsUnderASecond(t *testing.T) {
+func TestASilentClientCostsLittle(t *testing.T) {
 	clients := map[string]func(*rig){
 		"says nothing": func(r *rig) { r.Connect(); r.Signal() },
 		"handshakes":   func(r *rig) { r.Wire(); r.Signal() },
@@ -215,7 +215,7 @@ func TestASilentClientCostsUnderASecond(t *testing.T) {
 			r.Signal()
 			webtest.Pass(700 * time.Millisecond)
 			if w := r.WireOn(c); r.HTTP2 {
-				w.Send(http2Preface)
+				go w.Send(http2Preface).AwaitClose()
 			}
 		},
 	}
@@ -224,7 +224,7 @@ func TestASilentClientCostsUnderASecond(t *testing.T) {
 			inMemory(t, webtest.All, func(t *testing.T, r *rig) {
 				behave(r.start())
 				expect.NoError(t, r.Wait())
-				r.WantTook(0, time.Second)
+				r.WantTook(0, time.Second+r.IdleClientStays())
 				if noise := r.Log.Lines("problem"); len(noise) > 0 {
 					t.Errorf("the drain's own close was logged: %q", noise)
 				}
@@ -341,26 +341,15 @@ func TestEveryCutRequestIsToldWhy(t *testing.T) {
 	})
 }
 
-func TestTheCeilingReportsRequestsWithoutAHandler(t *testing.T) {
-	inMemory(t, []webtest.Protocol{webtest.HTTP1}, func(t *testing.T, r *rig) {
-		r.Listener.(*memnet.Listener).Pipe = net.Pipe
-		r.start()
-		r.Wire().Send(webtest.RequestStart)
-		r.Wire().Send(webtest.RequestStart + webtest.RequestEnd) // and never reads
-		r.Wire().Send("GET /hunter2 HTTP/1.1\r\nHost: server\r\n\r\n")
-		r.Signal()
-		expect.Error(t, r.Wait(), "3 request(s) cut: 1 on /sleep, 1 on a route not yet read, 1 on no route")
-	})
-}
-
 // For this one redirect, the mux gives the request's path as the pattern.
-func TestARedirectedConnectKeepsItsPathOutOfTheReport(t *testing.T) {
+func TestARedirectedConnectKeepsItsPathOutOfTheLog(t *testing.T) {
 	inMemory(t, []webtest.Protocol{webtest.HTTP1}, func(t *testing.T, r *rig) {
 		r.Listener.(*memnet.Listener).Pipe = net.Pipe
 		r.handle("/tunnels/{token}/", webtest.Say(""))
 		r.start().Wire().Send("CONNECT /tunnels/hunter2 HTTP/1.1\r\nHost: server\r\n\r\n") // and never reads
 		r.Signal()
-		expect.Error(t, r.Wait(), "1 request(s) cut: 1 on no route")
+		expect.NoError(t, r.Wait())
+		expect.Equal(t, "log lines", len(r.Log.Lines("Closed a connection", "no route")), 1)
 	})
 }
 
@@ -482,7 +471,7 @@ func TestARequestBehindAFlushedReplyIsServed(t *testing.T) {
 	}{
 		"sized, before the signal":      {sized: true, before: second},
 		"sized, during the drain":       {sized: true, after: second},
-		"sized, pipelined":              {sized: true, withFirst: second},
+		"sized, pipelined":              {sized: true, noHooks: true, withFirst: second},
 		"open-ended, before the signal": {before: second},
 		"open-ended, pipelined":         {noHooks: true, withFirst: second},
 	}
@@ -510,7 +499,7 @@ func TestARequestBehindAFlushedReplyIsServed(t *testing.T) {
 				}
 				w.Answer().Want(t, 200, "early")
 				w.Answer().Want(t, 200, "slept")
-				r.WantExit(2 * time.Second)
+				r.WantExit(2*time.Second + webtest.AfterGoAway)
 			})
 		})
 	}

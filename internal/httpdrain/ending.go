@@ -1,151 +1,176 @@
 package httpdrain
 
-import "time"
+import (
+	"time"
+
+	"github.com/lastcall-k8s/lastcall/internal/kernel"
+	"github.com/lastcall-k8s/lastcall/internal/stall"
+)
+
+// The drain asks two things of a connection, and its state answers both.
+//
+// For how long does it hold Shutdown back? After Shutdown, net/http drops every
+// HTTP/1 request that it reads. But HTTP/2's GOAWAY and the functions given to
+// RegisterOnShutdown wait for that call, so it cannot be put off for long.
+//
+// What ends it, while it has no handler? If it has nothing in hand, a short
+// silence does. In any other state, the rule of package stall does.
 
 const (
-	// clientWait is how long a new connection may stay silent, and how long an
-	// HTTP/2 client has to close its end. With goAwayWait it stays under 1 s.
-	clientWait = 850 * time.Millisecond
-	// goAwayWait is how long an HTTP/2 connection that is given up has to send its GOAWAY.
-	goAwayWait = 50 * time.Millisecond
+	// newConnWait is how long a new connection may stay silent.
+	newConnWait = 850 * time.Millisecond
 	// reuseWait is how long, after a reply, a client that reuses its connection has
 	// to send the next request. Any useful drain delay outlasts it.
 	reuseWait = 80 * time.Millisecond
 	// transitWait is the silence after which nothing more is taken to be on its way.
 	transitWait = 2 * time.Millisecond
-	// maxPollInterval is the longest time between two looks at a socket.
-	maxPollInterval = 250 * time.Millisecond
+	// followUpWait is how long Shutdown waits for replies that a request may follow.
+	followUpWait = 1500 * time.Millisecond
 )
 
-// ending is the state of a [conn] during the drain. The conn's lock guards it.
+// drainTimes are the same for all connections of a server.
+type drainTimes struct{ began, latest time.Time }
+
+// ending is the drain's hold on one connection. The conn's lock guards it.
 type ending struct {
-	began, latest time.Time
-	timer         *time.Timer // It fires when the next step is due, and is nil before the drain.
-	expected      bool        // It is counted in connSet.expecting.
-	polledAt      time.Time
-	lingerUntil   time.Time
+	drainTimes
+	timer   *time.Timer // It calls look.
+	watch   stall.Watch
+	holding bool // It is counted in connSet.holding.
 }
 
-// step is what the drain does to a connection if nothing changes before a given time.
-type step int
+// holdsShutdownUntil returns the zero time if no request can be lost to Shutdown.
+func (c *conn) holdsShutdownUntil() time.Time {
+	began, latest := c.ending.began, c.ending.latest
+	until := began.Add(latest.Sub(began) / 2)
+	switch c.state {
+	case handshaking, fresh, arriving, followed, idle, reused, interrupted:
+	case awaitingGreeting, greeted: // Some clients do not repeat a first request that a GOAWAY refuses.
+	case answered:
+		until = earlier(until, began.Add(followUpWait))
+	case streaming: // It may be waiting for a function that only Shutdown starts.
+		until = time.Time{}
+	default:
+		return time.Time{}
+	}
+	if c.server.opts.NoShutdownHooks { // Then only idle HTTP/2 connections wait for Shutdown.
+		return latest
+	}
+	return until
+}
 
-const (
-	keepWaiting step = iota
-	endSilence       // No request has come.
-	hangUp           // HTTP/2 has written all that it will.
-	giveUp           // HTTP/2 cannot be seen to have done so, and its time is over.
-	pollSocket       // What is awaited happens in the kernel, which sends no notice.
-	reconsider       // The answer of mayBringRequest changes.
-)
+// silenceEnds returns the zero time if the connection has something in hand.
+func (c *conn) silenceEnds() time.Time {
+	var age time.Duration
+	switch c.state {
+	case handshaking, fresh, awaitingGreeting, greeted:
+		age = newConnWait
+	case idle:
+		age = c.idleAt + transitWait
+	case reused:
+		age = c.idleAt + reuseWait
+	default:
+		return time.Time{}
+	}
+	return earlier(c.acceptedAt.Add(age), c.ending.latest)
+}
 
-func (c *conn) draining() bool { return c.ending.timer != nil }
+// waitsFor applies to a connection that has something in hand, and no handler.
+func (c *conn) waitsFor() stall.Wait {
+	switch c.state {
+	case arriving, interrupted:
+		return stall.ForRequest
+	case betweenStreams: // A close without a GOAWAY could break a request.
+		return stall.ForRequest.UntilLatest()
+	case hijacked:
+		if _, known := kernel.Moved(c.kernel); !known {
+			return stall.ForOwner.UntilLatest()
+		}
+		return stall.ForOwner
+	default:
+		return stall.ForReader
+	}
+}
 
-// startDrain lets the connection close as soon as it has no request.
-func (c *conn) startDrain(latest time.Time) {
+// startEnding lets the connection close as soon as it has no request.
+func (c *conn) startEnding(times drainTimes) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	now := time.Now()
-	c.ending.began, c.ending.latest, c.ending.polledAt, c.http2.wroteAt = now, latest, now, now
-	c.ending.timer = time.AfterFunc(time.Until(latest), c.takeStep)
-	c.review()
+	c.ending = &ending{drainTimes: times, timer: time.AfterFunc(time.Until(times.latest), c.look)}
+	c.restartEnding()
 }
 
-// review applies the drain to a connection that has changed. The lock is held.
-func (c *conn) review() {
-	if !c.draining() {
-		return
-	}
-	if expected := c.mayBringRequest(); expected != c.ending.expected {
-		c.ending.expected = expected
-		c.server.conns.expect(expected)
-	}
-	if next, at := c.nextStep(); next == keepWaiting {
-		c.ending.timer.Stop()
-	} else {
-		c.ending.timer.Reset(time.Until(at))
-	}
+// restartEnding is for a connection whose state or handlers have changed. The lock is held.
+func (c *conn) restartEnding() {
+	c.ending.watch = stall.NewWatch(c.ending.latest)
+	c.schedule()
 }
 
-// mayBringRequest reports whether Shutdown has to wait for this connection.
-func (c *conn) mayBringRequest() bool {
-	switch {
-	case c.phase >= hijacked:
-		return false
-	case c.isHTTP2.Load(): // After the first request, a GOAWAY tells the client what to send elsewhere.
-		return c.requests.count == 0 && c.phase != idle
-	case c.phase != serving:
-		return true
-	case c.retired || c.http1.reply == replyNotBegun:
-		return false
-	case c.http1.reply == replySized || len(c.requests.running) == 0:
-		return true
-	default: // A stream may be waiting for a function that only Shutdown starts.
-		return (c.http1.input == sentMore || c.server.opts.NoShutdownHooks) && time.Now().Before(c.ending.latest)
+// schedule holds Shutdown back or lets it go, and sets the next look. The lock is held.
+func (c *conn) schedule() {
+	e, next := c.ending, c.holdsShutdownUntil()
+	holding := time.Now().Before(next)
+	if holding != e.holding {
+		e.holding = holding
+		c.server.conns.hold(holding)
 	}
-}
-
-func (c *conn) nextStep() (step, time.Time) {
-	latest := c.ending.latest
-	switch {
-	case c.phase == handshaking, c.phase == fresh && !c.http1.interrupted.Load():
-		return endSilence, earlier(c.acceptedAt.Add(clientWait), latest)
-	case c.phase == idle && c.isHTTP2.Load():
-		return c.nextStepOfIdleHTTP2()
-	case c.phase == idle && !c.http1.interrupted.Load() && c.requests.count > 1:
-		return endSilence, earlier(c.since.Add(reuseWait), latest)
-	case c.phase == idle && !c.http1.interrupted.Load():
-		return endSilence, earlier(c.since.Add(transitWait), latest)
-	case c.phase == serving && c.ending.expected && time.Now().Before(latest):
-		return reconsider, latest
-	case c.phase == lingering, c.phase == hijacked && len(c.requests.running) == 0 && c.kernel != nil:
-		return pollSocket, c.nextPoll()
-	case c.mayBeAbandoned():
-		return pollSocket, latest
+	if !holding {
+		next = time.Time{}
+	}
+	switch silenceEnds := c.silenceEnds(); {
+	case c.hasHandler() || c.state == closed:
+	case !silenceEnds.IsZero():
+		next = earlier(next, silenceEnds)
 	default:
-		return keepWaiting, time.Time{}
+		next = earlier(next, e.watch.NextLook(c.waitsFor()))
+	}
+	if next.IsZero() {
+		e.timer.Stop()
+	} else {
+		e.timer.Reset(time.Until(next))
 	}
 }
 
-// takeStep runs when the timer fires.
-func (c *conn) takeStep() {
-	if finish := c.beginStep(); finish != nil {
+// look runs when the timer fires, and ends the connection if it is time.
+func (c *conn) look() {
+	c.mu.Lock()
+	finish := c.judge()
+	c.mu.Unlock()
+	if finish != nil {
 		finish()
 	}
 }
 
-// beginStep returns the part of the step that must be done without the lock, or nil.
-func (c *conn) beginStep() (finish func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	next, at := c.nextStep()
-	switch {
-	case next == keepWaiting || next == reconsider || time.Now().Before(at):
-		c.review()
-		return nil
-	case next == endSilence:
+// judge returns what must be done without the lock to end the connection, or nil.
+// The lock is held.
+func (c *conn) judge() (finish func()) {
+	switch silenceEnds := c.silenceEnds(); {
+	case c.hasHandler() || c.state == closed || time.Now().Before(silenceEnds):
+	case !silenceEnds.IsZero():
 		return c.endSilence()
-	case next == pollSocket:
-		return c.poll()
-	case next == hangUp:
-		return c.hangUp
-	default:
-		return c.close
-	}
-}
-
-func (c *conn) endSilence() (finish func()) {
-	switch {
-	case c.phase != handshaking && !c.isHTTP2.Load():
-		if c.interruptRead() != nil {
-			return c.close
-		}
-	case readable(c.kernel) && time.Now().Before(c.ending.latest): // It is the server that is late.
-		c.ending.timer.Reset(goAwayWait)
-	case c.phase == handshaking:
+	case c.isOver():
 		return c.drop
 	default:
-		c.since = time.Now()
-		c.enter(idle)
+		moved, _ := kernel.Moved(c.kernel)
+		if c.ending.watch.Stalled(c.waitsFor(), moved+c.reads) {
+			return c.abandon
+		}
+	}
+	c.schedule()
+	return nil
+}
+
+// endSilence is judge for a connection on which no request has come.
+func (c *conn) endSilence() (finish func()) {
+	switch {
+	case c.state != handshaking && !c.http2:
+		return c.interrupt()
+	case kernel.Readable(c.kernel) && time.Now().Before(c.ending.latest): // It is the server that is late.
+		c.ending.timer.Reset(reuseWait)
+	case c.state == greeted:
+		c.enter(c.restingState())
+	default:
+		return c.drop
 	}
 	return nil
 }

@@ -8,33 +8,61 @@ import (
 // This file chooses the moment for HTTP/2's GOAWAY. A GOAWAY refuses the requests
 // that cross it, and a proxy cannot send them again. So a quiet connection gets it
 // with a reply during the drain delay, and a busy one in a pause after the delay.
+// Then the client closes, or else net/http does a second after the last stream.
 
-// keepLateHTTP2 is how long a connection that was made after the signal is left
-// in peace. Its client has not yet learned of the stop, and would come straight back.
-const keepLateHTTP2 = time.Second
+const (
+	// busyPeriod makes a connection busy if its latest four requests fall within it.
+	busyPeriod = 200 * time.Millisecond
+	// keepLateHTTP2 is how long a connection that was made after the signal is left
+	// in peace. Its client has not yet learned of the stop, and would come straight back.
+	keepLateHTTP2 = time.Second
+	// burstWait is how long a burst of requests takes to show itself.
+	burstWait = 20 * time.Millisecond
+	// lullWait is how long, after the drain delay, the GOAWAY waits for a pause in the requests.
+	lullWait = 50 * time.Millisecond
+)
 
-// mayGoAwayEarly reports whether a reply should bring a GOAWAY during the drain delay.
-func (h *http2State) mayGoAwayEarly() bool {
-	return !h.traffic.isBusy() && !time.Now().Before(h.keepUntil)
+// goAway is guarded by the conn's lock. Its times are ages of the connection.
+type goAway struct {
+	asked     bool             // net/http has sent it, or is about to.
+	notBefore time.Duration    // No reply brings it earlier.
+	requests  [4]time.Duration // when the latest requests began, newest first
 }
 
-// burstWait is how long a burst of requests takes to show itself.
-const burstWait = 20 * time.Millisecond
+func (g *goAway) noteRequest(age time.Duration) {
+	g.requests = [...]time.Duration{age, g.requests[0], g.requests[1], g.requests[2]}
+}
 
-// awaitBurst holds back a reply that would bring an early GOAWAY. The first request
-// of a burst looks like that of a quiet client, and the rest would cross the GOAWAY.
-func (c *conn) awaitBurst() {
-	var wait time.Duration
+// isBusy is called with the lock held.
+func (c *conn) isBusy() bool {
+	latest := c.goAway.requests
+	return c.http2 && c.requests.count >= len(latest) && c.age()-latest[len(latest)-1] < busyPeriod
+}
+
+// replyBringsGoAway is called for a reply after the signal. It may hold the reply
+// back: the first request of a burst looks like that of a quiet client, and the
+// rest would cross the GOAWAY.
+func (c *conn) replyBringsGoAway() bool {
 	c.mu.Lock()
-	if !c.draining() && !c.retired && c.http2.mayGoAwayEarly() {
-		wait = time.Until(c.http2.traffic[0].Add(burstWait))
+	defer c.mu.Unlock()
+	if c.ending == nil && !c.goAway.asked && c.mayGoAway() {
+		wait := c.goAway.requests[0] + burstWait - c.age()
+		c.mu.Unlock()
+		time.Sleep(wait)
+		c.mu.Lock()
 	}
-	c.mu.Unlock()
-	time.Sleep(wait)
+	c.goAway.asked = c.goAway.asked || c.mayGoAway()
+	return c.goAway.asked
 }
 
-// lullWait is how long, after the drain delay, the GOAWAY waits for a pause in the requests.
-const lullWait = 50 * time.Millisecond
+// mayGoAway is true for a busy connection only if Shutdown is being held back. The
+// lock is held.
+func (c *conn) mayGoAway() bool {
+	if c.ending == nil {
+		return !c.isBusy() && c.age() >= c.goAway.notBefore
+	}
+	return !c.isBusy() || time.Since(c.ending.began) > 2*lullWait
+}
 
 // awaitLull waits until no busy connection is in the middle of a burst, so that
 // as few requests as possible cross the GOAWAY.
@@ -48,28 +76,15 @@ func (s *Server) awaitLull(latest time.Time) {
 func (c *conn) inBurst() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return !c.retired && c.http2.traffic.isBusy() && time.Since(c.http2.traffic[0]) < transitWait
+	return !c.goAway.asked && c.isBusy() && c.age()-c.goAway.requests[0] < transitWait
 }
 
-// replyMayGoAway reports whether a reply after the signal should bring a GOAWAY. A
-// busy connection gets it that way only if Shutdown is due, or is being held up.
-// The lock is held.
-func (c *conn) replyMayGoAway() bool {
-	if c.draining() {
-		return c.retired || !c.http2.traffic.isBusy() || time.Since(c.ending.began) > 2*lullWait
+// expectGoAway notes that Shutdown is about to be called.
+func (c *conn) expectGoAway() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.goAway.asked = true
+	if c.state == betweenStreams {
+		c.enter(dismissed)
 	}
-	return c.http2.mayGoAwayEarly()
 }
-
-// traffic holds the times at which the latest requests began, newest first. A
-// connection is busy if all of them are within busyPeriod.
-type traffic [4]time.Time
-
-const busyPeriod = 200 * time.Millisecond
-
-func (t *traffic) note() {
-	copy(t[1:], t[:])
-	t[0] = time.Now()
-}
-
-func (t *traffic) isBusy() bool { return time.Since(t[len(t)-1]) < busyPeriod }

@@ -18,7 +18,7 @@ type hooks struct {
 	users  atomic.Int32 // how many Servers share it, each with its own listener
 	// tlsConfig reads the server only once, because net/http changes it as soon as
 	// the first of those Servers serves.
-	tlsConfig func() *tls.Config
+	tlsConfig func() (*tls.Config, error)
 
 	handler     http.Handler
 	baseContext func(net.Listener) context.Context
@@ -39,7 +39,7 @@ func installHooks(srv *http.Server) *hooks {
 		return h
 	}
 	h := &hooks{server: srv, handler: srv.Handler, baseContext: srv.BaseContext, connContext: srv.ConnContext, connState: srv.ConnState}
-	h.tlsConfig = sync.OnceValue(func() *tls.Config { return prepareTLS(srv) })
+	h.tlsConfig = sync.OnceValues(func() (*tls.Config, error) { return prepareTLS(srv) })
 	if h.handler == nil {
 		h.handler = http.DefaultServeMux
 	}
@@ -53,6 +53,8 @@ func (h *hooks) connOf(nc net.Conn) *conn {
 	case plainConn:
 		return nc.conn
 	case secureConn:
+		return nc.conn
+	case handshakingConn:
 		return nc.conn
 	case *tls.Conn:
 		if c, found := h.unwrapped.Load(nc); found {
@@ -95,7 +97,7 @@ func (h *hooks) onConn(ctx context.Context, nc net.Conn) context.Context {
 
 func (h *hooks) onState(nc net.Conn, state http.ConnState) {
 	if c := h.connOf(nc); c != nil {
-		c.setState(state)
+		c.follow(state)
 		if state == http.StateClosed {
 			h.unwrapped.Delete(nc)
 		}
@@ -110,9 +112,9 @@ type connKey struct{}
 
 func (h *hooks) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c, ours := r.Context().Value(connKey{}).(*conn)
-	rep := &reply{ResponseWriter: w, conn: c, target: targetOf(r)}
 	_, http1 := w.(http.Hijacker)
-	if !ours || !c.beginRequest(rep, http1, r.ContentLength != 0) {
+	rep := &reply{ResponseWriter: w, conn: c, request: r, target: targetOf(r), http2: !http1}
+	if !ours || !c.beginRequest(rep) {
 		h.handler.ServeHTTP(w, r)
 		return
 	}

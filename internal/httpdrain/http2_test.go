@@ -94,7 +94,7 @@ func TestHTTP2SendsGoAway(t *testing.T) {
 				if got := <-transcript; got != tc.want {
 					t.Errorf("got %s, want %s", got, tc.want)
 				}
-				r.WantExit(tc.exit)
+				r.WantExit(tc.exit + webtest.AfterGoAway)
 			})
 		})
 	}
@@ -115,7 +115,7 @@ func TestHTTP2WaitsForFlowControlAfterTheHandler(t *testing.T) {
 		if got := <-transcript; got["reply 1"] != 3*time.Second {
 			t.Errorf("got %v, want the reply after 3s", got)
 		}
-		r.WantExit(3 * time.Second)
+		r.WantExit(3*time.Second + webtest.AfterGoAway)
 	})
 }
 
@@ -226,7 +226,7 @@ func TestAnHTTP2ConnectionInUseOutlastsALateGoAway(t *testing.T) {
 		webtest.Pass(300 * time.Millisecond)
 		f.get(5, "/sleep")
 		expect.Equal(t, "the frames", fmt.Sprint(<-transcript), "map[goaway NO_ERROR after 5:300ms reply 1:0s reply 3:100ms reply 5:300ms]")
-		r.WantExit(550 * time.Millisecond)
+		r.WantExit(300*time.Millisecond + webtest.AfterGoAway)
 	})
 }
 

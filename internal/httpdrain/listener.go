@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/lastcall-k8s/lastcall/internal/kernel"
 )
 
 // kernelListener is a TCP or Unix listener, whose backlog can be seen.
@@ -27,23 +29,23 @@ type listener struct {
 // stop makes Accept fail once the backlog is empty.
 func (l *listener) stop() {
 	l.stopped.Store(true)
-	if kernel, ok := l.Listener.(kernelListener); !ok || kernel.SetDeadline(time.Now()) != nil {
+	if socket, ok := l.Listener.(kernelListener); !ok || socket.SetDeadline(time.Now()) != nil {
 		l.Close()
 	}
 }
 
 func (l *listener) Accept() (net.Conn, error) {
-	kernel, _ := l.Listener.(kernelListener)
+	socket, _ := l.Listener.(kernelListener)
 	if !l.emptying {
 		c, err := l.Listener.Accept()
-		if kernel == nil || !l.stopped.Load() || !errors.Is(err, os.ErrDeadlineExceeded) {
+		if socket == nil || !l.stopped.Load() || !errors.Is(err, os.ErrDeadlineExceeded) {
 			return c, err
 		}
 		l.emptying = true
 		// The deadline ends a backlog that keeps filling. If it cannot be set, Accept fails too.
-		_ = kernel.SetDeadline(time.Now().Add(clientWait))
+		_ = socket.SetDeadline(time.Now().Add(newConnWait))
 	}
-	if readable(kernel) {
+	if kernel.Readable(socket) {
 		if c, err := l.Listener.Accept(); err == nil {
 			return c, nil
 		}

@@ -2,13 +2,15 @@ package httpdrain
 
 import (
 	"bytes"
+	"context"
 	"crypto/tls"
 	"errors"
 	"io"
 	"net"
 	"os"
-	"sync/atomic"
 	"time"
+
+	"github.com/lastcall-k8s/lastcall/internal/kernel"
 )
 
 // plaintext is the layer above TLS. It notices the first byte of a request,
@@ -18,55 +20,59 @@ type plaintext struct {
 	conn *conn
 }
 
-// http1State changes only under the conn's lock.
-type http1State struct {
-	reply       replyState
-	input       inputState
-	deadline    time.Time   // net/http's, for reading
-	expired     atomic.Bool // That deadline is older than the connection.
-	interrupted atomic.Bool // The drain has replaced that deadline with one in the past.
-}
-
-// replyState says whether the client of a running HTTP/1 request may send another.
-type replyState int
-
-const (
-	replyNotBegun  replyState = iota // The header can still say "Connection: close".
-	replyOpenEnded                   // The client sees no end until the handler returns.
-	replySized                       // The client may have all of it while the handler still runs.
-)
-
-// inputState says how far the client of a running HTTP/1 request has got.
-type inputState int
-
-const (
-	sendingBody inputState = iota
-	sentAll
-	sentMore // It has begun another request without waiting for the reply's end.
-)
-
-// The two kinds of plaintext have the optional methods that net/http looks for.
+// The kinds of plaintext have the optional methods that net/http looks for.
 type (
-	plainConn  struct{ *plaintext }
-	secureConn struct{ *plaintext }
+	plainConn       struct{ *plaintext }
+	secureConn      struct{ *plaintext }
+	handshakingConn struct{ secureConn } // for a listener that wraps its own *tls.Conn
 )
 
-type connectionStater interface{ ConnectionState() tls.ConnectionState }
+type (
+	connectionStater interface{ ConnectionState() tls.ConnectionState }
+	handshaker       interface {
+		connectionStater
+		HandshakeContext(context.Context) error
+	}
+)
 
 func newPlaintext(below net.Conn, c *conn) net.Conn {
-	if _, secure := c.public.(connectionStater); secure {
-		return secureConn{&plaintext{below, c}}
+	p := &plaintext{below, c}
+	switch c.public.(type) {
+	case *tls.Conn: // Its handshake is over.
+		return secureConn{p}
+	case handshaker:
+		return handshakingConn{secureConn{p}}
+	case connectionStater:
+		return secureConn{p}
+	default:
+		return plainConn{p}
 	}
-	return plainConn{&plaintext{below, c}}
 }
 
 // ReadFrom keeps sendfile within net/http's reach.
-func (p plainConn) ReadFrom(src io.Reader) (int64, error) { return io.Copy(p.conn.public, src) }
+func (p plainConn) ReadFrom(src io.Reader) (int64, error) {
+	if body, ok := src.(replyBody); ok {
+		src = body.Reader
+	}
+	return io.Copy(p.conn.public, src)
+}
 
 // ConnectionState is where net/http gets Request.TLS from.
 func (p secureConn) ConnectionState() tls.ConnectionState {
 	return p.conn.public.(connectionStater).ConnectionState()
 }
+
+// HandshakeContext is called by net/http from Go 1.27 on.
+func (p handshakingConn) HandshakeContext(ctx context.Context) error {
+	err := p.conn.public.(handshaker).HandshakeContext(ctx)
+	if protocol := p.ConnectionState().NegotiatedProtocol; err == nil && protocol == "h2" {
+		p.conn.endHandshake(protocol)
+	}
+	return err
+}
+
+// NetConn is for a handler that hijacks, and wants the listener's own connection.
+func (p *plaintext) NetConn() net.Conn { return p.conn.public }
 
 // CloseWrite lets net/http half-close after a request body that it did not read.
 func (p *plaintext) CloseWrite() error { return closeWrite(p.conn.public) }
@@ -79,7 +85,7 @@ func (p *plaintext) Close() error {
 func (p *plaintext) Read(b []byte) (int, error) {
 	// net/http starts a read beside every handler, and ends it with such a deadline.
 	// After a quick handler it has yet to begin, and need not pass through the layers.
-	if p.conn.http1.expired.Load() {
+	if p.conn.readAborted.Load() {
 		return 0, os.ErrDeadlineExceeded
 	}
 	for {
@@ -88,13 +94,15 @@ func (p *plaintext) Read(b []byte) (int, error) {
 			p.conn.heard(b[:n])
 			return n, err
 		}
-		if !p.conn.http1.interrupted.Load() || !errors.Is(err, os.ErrDeadlineExceeded) {
+		if !errors.Is(err, os.ErrDeadlineExceeded) || !p.conn.isInterrupted() {
 			return 0, err
 		}
-		if p.conn.isStillSilent() {
+		// Go reports a deadline without looking at the socket, so a request may be waiting there.
+		if !kernel.Readable(p.conn.kernel) {
 			p.conn.close()
 			return 0, io.EOF
 		}
+		p.conn.become(arriving)
 	}
 }
 
@@ -106,10 +114,10 @@ func (p *plaintext) SetReadDeadline(t time.Time) error {
 	c := p.conn
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if expired := !t.IsZero() && t.Before(c.acceptedAt); expired != c.http1.expired.Load() {
-		c.http1.expired.Store(expired)
+	if aborted := !t.IsZero() && t.Before(c.acceptedAt); aborted != c.readAborted.Load() {
+		c.readAborted.Store(aborted)
 	}
-	if c.http1.deadline = t; c.http1.interrupted.Load() {
+	if c.readDeadline = t; c.state == interrupted {
 		return nil
 	}
 	return c.raw.SetReadDeadline(t)
@@ -119,59 +127,46 @@ func (p *plaintext) SetReadDeadline(t time.Time) error {
 var http2Greeting = []byte("PRI ")
 
 func (c *conn) heard(b []byte) {
-	if c.isHTTP2.Load() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.reads++
+	switch c.state {
+	case fresh, idle, reused, interrupted:
+	case answered, streaming:
+		if c.state == answered || !c.requests.lastHasBody { // Otherwise it may be more of that body.
+			c.enter(followed)
+		}
+		return
+	default:
 		return
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch {
-	case c.phase == fresh && bytes.HasPrefix(b, http2Greeting) && c.server.servesUnencryptedHTTP2():
-		c.isHTTP2.Store(true)
-		c.enter(fresh)
-	case c.phase == idle && len(bytes.TrimLeft(b, "\r\n")) == 0: // Some clients end a body with an extra line break.
-	case c.phase == fresh || c.phase == idle:
+	switch first := c.requests.count == 0; {
+	case first && bytes.HasPrefix(b, http2Greeting) && c.server.servesUnencryptedHTTP2():
+		c.http2 = true
+		c.enter(awaitingGreeting)
+	case !first && b[0] <= '\r' && len(bytes.TrimLeft(b, "\r\n")) == 0: // Some clients end a body with an extra line break.
+	default:
 		c.enter(arriving)
-	case c.phase == serving && c.http1.input == sentAll:
-		c.http1.input = sentMore
-		c.review()
 	}
-}
-
-// noteFlush relies on net/http reading the rest of a body before it sends a header.
-func (c *conn) noteFlush() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.http1.input = max(c.http1.input, sentAll)
 }
 
 func (s *Server) servesUnencryptedHTTP2() bool {
 	return s.http.Protocols != nil && s.http.Protocols.UnencryptedHTTP2()
 }
 
-// interruptRead asks the goroutine that reads a silent connection to end it. If
-// it were closed from outside, a request could arrive between the decision and
-// the close. The lock is held.
-func (c *conn) interruptRead() error {
-	c.http1.interrupted.Store(true)
-	return c.raw.SetReadDeadline(time.Now())
+// interrupt asks the goroutine that reads a silent connection to end it. If it
+// were closed from outside, a request could arrive between the decision and the
+// close. The lock is held, and the result is that of judge.
+func (c *conn) interrupt() (finish func()) {
+	c.enter(interrupted)
+	if c.raw.SetReadDeadline(time.Now()) != nil {
+		return c.close
+	}
+	return nil
 }
 
-// isStillSilent answers an interrupt. Go reports a deadline without looking at the
-// socket, so a request may be waiting there.
-func (c *conn) isStillSilent() bool {
-	if !readable(c.kernel) {
-		return true
-	}
+func (c *conn) isInterrupted() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.enter(arriving)
-	return false
-}
-
-// resumeReads takes an interrupt back. The lock is held.
-func (c *conn) resumeReads() {
-	if c.http1.interrupted.Load() {
-		c.http1.interrupted.Store(false)
-		_ = c.raw.SetReadDeadline(c.http1.deadline) // A broken connection fails its Read.
-	}
+	return c.state == interrupted
 }

@@ -3,6 +3,7 @@ package httpdrain_test
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -351,7 +352,7 @@ func TestAPanicInAHandshakeCostsOnlyItsConnection(t *testing.T) {
 		r.Client().Post("/sleep").Want(t, 200, "slept")
 		expect.Equal(t, "log lines", len(r.Log.Errors("no such host", "program_test.go")), 1)
 		r.Signal()
-		r.WantExit(0)
+		r.WantExit(r.IdleClientStays())
 	})
 }
 
@@ -389,5 +390,63 @@ func TestAPassingAcceptErrorIsSurvived(t *testing.T) {
 		r.Listener = &shortOfDescriptors{Listener: r.Listener}
 		r.start().Client().Post("/sleep").Want(t, 200, "slept")
 		expect.Equal(t, "log lines", len(r.Log.Lines("Accept error")), 1)
+	})
+}
+
+func TestACheckOfClientsWithoutACertificateIsAnError(t *testing.T) {
+	for name, cfg := range map[string]*tls.Config{
+		"ClientAuth":       {ClientAuth: tls.RequireAndVerifyClientCert},
+		"ClientCAs":        {ClientCAs: x509.NewCertPool()},
+		"VerifyConnection": {VerifyConnection: func(tls.ConnectionState) error { return nil }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inMemory(t, plainOnly, func(t *testing.T, r *rig) {
+				r.srv.TLSConfig = cfg
+				expect.Error(t, r.start().Wait(), `server "web"`, "checks clients, but has no certificate")
+			})
+		})
+	}
+}
+
+// wrappingListener passes each connection through a function.
+type wrappingListener struct {
+	net.Listener
+	wrap func(net.Conn) net.Conn
+}
+
+func (l wrappingListener) Accept() (net.Conn, error) {
+	c, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return l.wrap(c), nil
+}
+
+func TestAHijackerReachesTheListenersConnection(t *testing.T) {
+	type counted struct{ net.Conn }
+	onLoopback(t, plainOnly, func(t *testing.T, r *rig) {
+		r.Listener = wrappingListener{r.Listener, func(c net.Conn) net.Conn { return counted{c} }}
+		r.handle("/chat", func(w http.ResponseWriter, _ *http.Request) {
+			c, _, _ := w.(http.Hijacker).Hijack()
+			defer c.Close()
+			_, reached := c.(interface{ NetConn() net.Conn }).NetConn().(counted)
+			fmt.Fprint(c, reached)
+		})
+		expect.Equal(t, "reached", string(expect.Must(io.ReadAll(r.start().Wire().Send(upgradeRequest).In))), "true")
+	})
+}
+
+// Hijack returns what net/http was given, which from Go 1.27 on looks for this method.
+func TestAWrappedTLSConnectionKeepsItsHandshakeMethod(t *testing.T) {
+	type counted struct{ *tls.Conn }
+	inMemory(t, []webtest.Protocol{webtest.HTTP1TLS}, func(t *testing.T, r *rig) {
+		r.withTLSListener()
+		r.Listener = wrappingListener{r.Listener, func(c net.Conn) net.Conn { return counted{c.(*tls.Conn)} }}
+		r.handle("/chat", func(w http.ResponseWriter, req *http.Request) {
+			c, _, _ := w.(http.Hijacker).Hijack()
+			defer c.Close()
+			fmt.Fprint(c, c.(interface{ HandshakeContext(context.Context) error }).HandshakeContext(req.Context()))
+		})
+		expect.Equal(t, "the result", string(expect.Must(io.ReadAll(r.start().Wire().Send(upgradeRequest).In))), "<nil>")
 	})
 }

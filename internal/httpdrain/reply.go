@@ -2,7 +2,6 @@ package httpdrain
 
 import (
 	"bufio"
-	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -12,11 +11,12 @@ import (
 // when the header is written. HTTP/2 turns "Connection: close" into GOAWAY.
 type reply struct {
 	http.ResponseWriter
-	conn   *conn
-	target target
+	conn    *conn
+	request *http.Request // Only its handler may read it.
+	target  target
 	// header is nil until the handler asks for it. Asking makes net/http copy it.
-	header              http.Header
-	committed, hijacked bool
+	header                     http.Header
+	http2, committed, hijacked bool
 }
 
 func (r *reply) Header() http.Header {
@@ -33,13 +33,15 @@ func (r *reply) commit(status int) {
 		return
 	}
 	r.committed = true
-	state := replyOpenEnded
-	if len(r.header["Content-Length"]) > 0 || r.target.method == http.MethodHead ||
-		status == http.StatusNoContent || status == http.StatusNotModified {
-		state = replySized
-	}
-	if r.conn.beginReply(state) {
+	switch c := r.conn; {
+	case c.server.stopping() && (!r.http2 || c.replyBringsGoAway()):
 		r.Header().Set("Connection", "close")
+	case r.http2:
+	case len(r.header["Content-Length"]) > 0 || r.target.method == http.MethodHead ||
+		status == http.StatusNoContent || status == http.StatusNotModified:
+		c.become(answered)
+	default:
+		c.become(streaming)
 	}
 }
 
@@ -67,7 +69,6 @@ func (r *reply) Flush() { _ = r.FlushError() }
 
 func (r *reply) FlushError() error {
 	r.commit(http.StatusOK)
-	defer r.conn.noteFlush()
 	return http.NewResponseController(r.ResponseWriter).Flush()
 }
 
@@ -94,24 +95,38 @@ func (r http1Reply) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 		return nil, nil, err
 	}
 	r.committed, r.hijacked = true, true
-	if c := r.conn; c.kernel != nil || c.hasSocketBeneathTLS() {
+	c := r.conn
+	if r.request.Header.Get("Upgrade") == "h2c" {
+		c.mu.Lock()
+		r.target.method = methodH2C
+		c.mu.Unlock()
+	}
+	if c.kernel != nil || c.hasSocketBeneathTLS() {
 		nc = c.public
 	}
 	return nc, buffered, nil
 }
 
 func (r http1Reply) ReadFrom(src io.Reader) (int64, error) {
-	var first int64
-	if !r.committed { // The header waits for the source's first byte.
-		var err error
-		if first, err = io.CopyN(r.reply, src, 1); errors.Is(err, io.EOF) {
-			return first, nil
-		} else if err != nil {
-			return first, err
-		}
+	if _, direct := r.conn.public.(io.ReaderFrom); !direct {
+		return io.Copy(r.reply, src)
 	}
-	rest, err := r.ResponseWriter.(io.ReaderFrom).ReadFrom(src)
-	return first + rest, err
+	return r.ResponseWriter.(io.ReaderFrom).ReadFrom(replyBody{src, r.reply})
+}
+
+// replyBody lets the header wait for the source's first byte, and leaves the size
+// of each read to net/http.
+type replyBody struct {
+	io.Reader
+	reply *reply
+}
+
+func (b replyBody) Read(p []byte) (int, error) {
+	n, err := b.Reader.Read(p)
+	if n > 0 {
+		b.reply.commit(http.StatusOK)
+	}
+	return n, err
 }
 
 func (r http2Reply) Push(target string, opts *http.PushOptions) error {

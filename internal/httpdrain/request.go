@@ -1,92 +1,96 @@
 package httpdrain
 
-import "slices"
+import (
+	"slices"
+	"time"
+
+	"github.com/lastcall-k8s/lastcall/internal/kernel"
+)
 
 // requests are those of one connection. The conn's lock guards them.
 type requests struct {
-	count   int      // how many handlers have begun
-	running []*reply // one for each handler that has not returned
-	last    target
+	count       int      // how many handlers have begun
+	running     []*reply // one for each handler that has not returned
+	last        target
+	lastHasBody bool
 }
+
+// hasHandler reports whether the program is working for the connection. The lock is held.
+func (c *conn) hasHandler() bool { return len(c.requests.running) > 0 || c.state == foreign }
 
 // beginRequest is called before a handler. It reports false for a request that is
 // none of the client's, because a handler has called its own server's handler.
-func (c *conn) beginRequest(rep *reply, http1, hasBody bool) bool {
+func (c *conn) beginRequest(rep *reply) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.requests.count == 0 { // The first bytes may have been misleading.
-		c.isHTTP2.Store(!http1)
-	}
-	http2 := c.isHTTP2.Load()
-	if !http2 && len(c.requests.running) > 0 {
+	first := c.requests.count == 0
+	if !first && !c.http2 && (rep.http2 || len(c.requests.running) > 0) {
 		return false
 	}
 	c.requests.count++
 	c.requests.running, c.requests.last = append(c.requests.running, rep), rep.target
-	if !http2 {
-		if c.http1.reply, c.http1.input = replyNotBegun, sentAll; hasBody {
-			c.http1.input = sendingBody
-		}
-		c.enter(serving)
-		return true
+	c.requests.lastHasBody = rep.request.ContentLength != 0
+	if c.http2 != rep.http2 && first { // The first bytes were misleading.
+		c.http2 = rep.http2
+		c.enter(inStreams)
 	}
-	c.http2.traffic.note()
-	if c.phase == fresh { // The client reset the stream before its handler began.
-		c.phase = idle
+	if c.http2 {
+		c.goAway.noteRequest(c.age())
+	} else {
+		c.enter(handling)
 	}
-	c.review()
 	return true
 }
 
 // endRequest is called when a handler has returned, or else has panicked.
 func (c *conn) endRequest(rep *reply, returned bool) {
+	if c.server.stopping() {
+		c.server.lastRequest.Store(new(time.Now()))
+	}
 	c.mu.Lock()
-	i := slices.Index(c.requests.running, rep)
-	c.requests.running = slices.Delete(c.requests.running, i, i+1)
-	phase, last := c.phase, len(c.requests.running) == 0
-	c.review()
+	running := c.requests.running
+	i, end := slices.Index(running, rep), len(running)-1
+	running[i], running[end] = running[end], nil
+	c.requests.running = running[:end]
+	state := c.state
+	if state == streaming {
+		c.enter(answered)
+	} else if c.ending != nil {
+		c.restartEnding()
+	}
 	c.mu.Unlock()
 
 	switch {
-	case phase == hijacked && rep.hijacked && !returned: // net/http leaves it open, and nobody else will close it.
+	case state == hijacked && rep.hijacked && !returned: // net/http leaves it open, and nobody else will close it.
 		c.drop()
-	case phase == hijacked:
+	case state == hijacked:
 		c.dropIfClosedByOwner()
-	case phase == closed && last:
+	case state == closed && end == 0:
 		c.server.conns.remove(c)
 	}
 }
 
-// beginReply is called as a header is written, and reports whether the header
-// should tell the client to send no more.
-func (c *conn) beginReply(state replyState) (retire bool) {
-	if c.isHTTP2.Load() && c.server.stopping() {
-		c.awaitBurst()
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.http1.reply = state
-	retire = c.server.stopping() && (!c.isHTTP2.Load() || c.replyMayGoAway())
-	c.retired = c.retired || retire
-	return retire
-}
-
 // unfinished returns the targets of the requests that a close would break now.
-func (c *conn) unfinished() []target {
+func (c *conn) unfinished() (targets []target) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var targets []target
 	for _, rep := range c.requests.running {
 		targets = append(targets, rep.target)
 	}
-	switch {
-	case len(targets) > 0 || c.phase == handshaking || c.phase == fresh || c.phase == closed:
+	if len(targets) > 0 {
 		return targets
-	case c.phase == arriving:
+	}
+	switch c.state {
+	case arriving, foreign:
 		return []target{{}}
-	case c.phase == serving, c.phase == hijacked && !isShut(c.kernel),
-		c.requests.count > 0 && (c.http2.writing || unsent(c.kernel)):
-		return []target{c.requests.last}
+	case handling, streaming, answered, followed, inStreams, hijacked:
+		if !c.isOver() {
+			return []target{c.requests.last}
+		}
+	default:
+		if kernel.Unsent(c.kernel) {
+			return []target{c.requests.last}
+		}
 	}
 	return nil
 }

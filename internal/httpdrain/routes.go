@@ -15,6 +15,8 @@ import (
 const (
 	routeUnmatched = "no route"
 	routeUnknown   = "a route not yet read"
+	// h2c.NewHandler hijacks a connection, and serves its requests out of sight.
+	routeH2C = "a connection of h2c.NewHandler (use http.Server.Protocols in its place, or call http2.ConfigureServer)"
 )
 
 // maxRoutes keeps a report within a termination message.
@@ -23,6 +25,9 @@ const maxRoutes = 10
 // target is what a request was routed by. The request itself belongs to its
 // handler, and cannot be read from another goroutine.
 type target struct{ method, host, path, rawPath string }
+
+// methodH2C is what HTTP/2's greeting looks like to HTTP/1.
+const methodH2C = "PRI"
 
 func targetOf(r *http.Request) target { return target{r.Method, r.Host, r.URL.Path, r.URL.RawPath} }
 
@@ -36,6 +41,8 @@ func (s *Server) route(t target) string {
 	switch {
 	case t == (target{}):
 		return routeUnknown
+	case t.method == methodH2C:
+		return routeH2C
 	case mux == nil && slices.Contains(standardMethods, t.method):
 		return t.method + " routes"
 	case mux == nil:

@@ -30,10 +30,6 @@ type Options struct {
 	// NoShutdownHooks promises that nobody has called RegisterOnShutdown, so that
 	// no stream is waiting for Shutdown.
 	NoShutdownHooks bool
-	// Lenient forgives a connection that has no running handler, and that Shutdown
-	// alone would not wait for: a hijacked one, half a header, a reply that is left
-	// in the kernel. It is closed and logged shortly before the ceiling.
-	Lenient bool
 }
 
 // Server is an [http.Server] as the steps of a [window.ServerSteps].
@@ -48,8 +44,9 @@ type Server struct {
 	tls      *tls.Config        // nil for plain HTTP
 	leave    func() (last bool) // It says that this Server has no more use for the http.Server.
 
-	serving atomic.Pointer[contexts] // nil until Serve
-	conns   *connSet
+	serving     atomic.Pointer[contexts] // nil until Serve
+	conns       *connSet
+	lastRequest atomic.Pointer[time.Time] // nil until a handler returns after the signal
 
 	acceptEnded chan struct{}
 	closeOnce   sync.Once
@@ -140,11 +137,12 @@ func (s *Server) Drain(latest time.Time) error {
 	case <-s.closed:
 		return nil
 	}
+	times := drainTimes{time.Now(), latest}
 	for _, c := range s.conns.all() {
-		c.startDrain(latest)
+		c.startEnding(times)
 	}
 	s.awaitLull(latest)
-	if s.conns.await(s.conns.noRequestExpected, s.closed) {
+	if s.conns.await(s.conns.noneHolds, s.closed) {
 		s.shutDown()
 		s.conns.await(s.conns.empty, s.closed)
 	}
@@ -152,12 +150,12 @@ func (s *Server) Drain(latest time.Time) error {
 }
 
 // Cut is Close for a limit of the program's own. It describes the requests that
-// it broke, apart from what [Options.Lenient] forgives.
+// it broke. A connection that Shutdown would not have waited for is only logged.
 func (s *Server) Cut() (lost string) {
 	defer s.Close()
 	for _, c := range s.conns.all() {
 		c.mu.Lock()
-		forgiven := c.mayBeAbandoned()
+		forgiven := !c.hasHandler() && (c.state == arriving || c.state == hijacked || c.state == lingering)
 		c.mu.Unlock()
 		if forgiven {
 			c.abandon()
@@ -172,11 +170,11 @@ func (s *Server) shutDown() {
 	if isClosed(s.handoff.closed) { // The program has called it, and those functions must not run twice.
 		return
 	}
-	for _, c := range s.conns.all() {
-		c.expectGoAway()
-	}
 	if !s.leave() { // It would also stop the other listeners.
 		return
+	}
+	for _, c := range s.conns.all() {
+		c.expectGoAway()
 	}
 	ended, end := context.WithCancel(context.Background())
 	end()
@@ -204,6 +202,10 @@ func (s *Server) Close() {
 		}
 	})
 }
+
+// LastRequest returns when a handler last returned, or the zero time if none has
+// since the signal.
+func (s *Server) LastRequest() time.Time { return *cmp.Or(s.lastRequest.Load(), &time.Time{}) }
 
 // Started reports whether Serve has been called.
 func (s *Server) Started() bool { return s.serving.Load() != nil }

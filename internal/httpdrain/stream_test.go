@@ -34,7 +34,7 @@ func TestServerSentEventsSayGoodbye(t *testing.T) {
 		webtest.Pass(time.Minute)
 		r.Signal()
 		resp.Answer().Want(t, 200, "data: hello\n\ndata: goodbye after 0s, context <nil>\n\n")
-		r.WantExit(2 * time.Second)
+		r.WantExit(2*time.Second + r.IdleClientStays())
 	})
 }
 
@@ -74,17 +74,6 @@ func TestHijackedConnectionsAreAwaited(t *testing.T) {
 					t.Errorf("read %q, want goodbye", said)
 				}
 				r.WantExit(2 * time.Second)
-			})
-			inMemory(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
-				r.handle("/chat", chat(t, webtest.Forever, run))
-				w := r.start().Wire().Send(upgradeRequest)
-				w.Answer().Want(t, 101, "")
-				r.Signal()
-				if took := w.AwaitClose(); took != webtest.Ceiling {
-					t.Errorf("closed after %v, want %v", took, webtest.Ceiling)
-				}
-				expect.Error(t, r.Wait(), "1 request(s) cut: 1 on /chat")
-				webtest.Pass(webtest.Forever)
 			})
 		})
 	}
@@ -206,9 +195,8 @@ func TestClosedHijackedSocketsAreForgotten(t *testing.T) {
 	})
 }
 
-func TestALenientServerClosesAHijackedConnectionThatWasHandedOn(t *testing.T) {
+func TestAHijackedConnectionThatWasHandedOnDoesNotFailTheStop(t *testing.T) {
 	inMemory(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
-		r.opts.Lenient = true
 		r.handle("/chat", chat(t, webtest.Forever, func(f func()) { go f() }))
 		w := r.start().Wire().Send(upgradeRequest)
 		w.Answer().Want(t, 101, "")
@@ -220,9 +208,8 @@ func TestALenientServerClosesAHijackedConnectionThatWasHandedOn(t *testing.T) {
 	})
 }
 
-func TestALenientServerDoesNotHideAHandlerThatIsCut(t *testing.T) {
+func TestAHandlerThatHoldsAHijackedConnectionIsCut(t *testing.T) {
 	inMemory(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
-		r.opts.Lenient = true
 		r.handle("/chat", chat(t, webtest.Forever, func(f func()) { f() }))
 		w := r.start().Wire().Send(upgradeRequest)
 		w.Answer().Want(t, 101, "")
@@ -231,4 +218,27 @@ func TestALenientServerDoesNotHideAHandlerThatIsCut(t *testing.T) {
 		expect.Error(t, r.Wait(), "1 request(s) cut: 1 on /chat")
 		webtest.Pass(webtest.Forever)
 	})
+}
+
+// datagrams gives one text for each read, and drops what does not fit.
+type datagrams []string
+
+func (d *datagrams) Read(p []byte) (int, error) {
+	if len(*d) == 0 {
+		return 0, io.EOF
+	}
+	n := copy(p, (*d)[0])
+	*d = (*d)[1:]
+	return n, nil
+}
+
+func TestACopyKeepsDatagramsWhole(t *testing.T) {
+	test := func(t *testing.T, r *rig) {
+		r.handle("/", func(w http.ResponseWriter, _ *http.Request) {
+			_, _ = io.Copy(w, &datagrams{"first ", "second"}) // The client checks the result.
+		})
+		r.start().Client().Post("/").Want(t, 200, "first second")
+	}
+	inMemory(t, webtest.All, test)
+	onLoopback(t, webtest.All, test)
 }

@@ -2,6 +2,7 @@ package httpdrain
 
 import (
 	"crypto/tls"
+	"errors"
 	"net/http"
 	"os"
 	"slices"
@@ -10,19 +11,29 @@ import (
 
 // TLSFromServer fits [Options.Configure]. If srv.TLSConfig has a certificate, it
 // returns the configuration that [http.Server.ServeTLS] would use.
-func TLSFromServer(srv *http.Server) (*tls.Config, error) { return installHooks(srv).tlsConfig(), nil }
+func TLSFromServer(srv *http.Server) (*tls.Config, error) { return installHooks(srv).tlsConfig() }
 
-func prepareTLS(srv *http.Server) *tls.Config {
+// ChecksClients reports whether cfg is meant to keep some clients out, which plain
+// HTTP would not do.
+func ChecksClients(cfg *tls.Config) bool {
+	return cfg != nil && (cfg.ClientAuth != tls.NoClientCert || cfg.ClientCAs != nil ||
+		cfg.VerifyPeerCertificate != nil || cfg.VerifyConnection != nil)
+}
+
+func prepareTLS(srv *http.Server) (*tls.Config, error) {
 	cfg := srv.TLSConfig.Clone()
 	if cfg == nil || len(cfg.Certificates) == 0 && cfg.GetCertificate == nil && cfg.GetConfigForClient == nil {
-		return nil
+		if ChecksClients(cfg) {
+			return nil, errors.New("its TLSConfig checks clients, but has no certificate of its own: set Certificates or GetCertificate")
+		}
+		return nil, nil
 	}
 	http1, http2 := srv.Protocols == nil || srv.Protocols.HTTP1(), ServesHTTP2(srv)
 	cfg.NextProtos = offer(offer(slices.Clone(cfg.NextProtos), "h2", http2), "http/1.1", http1)
 	if !slices.Equal(cfg.NextProtos, srv.TLSConfig.NextProtos) {
 		srv.TLSConfig = cfg.Clone() // Serve sets HTTP/2 up only if it finds it offered there.
 	}
-	return cfg
+	return cfg, nil
 }
 
 // ServesHTTP2 reports whether srv speaks HTTP/2 over TLS. net/http documents

@@ -39,7 +39,7 @@ var layers = [][]string{
 	{"./manager"},
 	{"./webhookserver", "./serve", "./internal/election", "./internal/podspec"},
 	{"./flush", "./internal/eventqueue"},
-	{"./internal/httpdrain", "./internal/report"},
+	{"./internal/httpdrain", "./internal/grpcdrain", "./internal/report"},
 	{"./internal/window"},
 	{"./internal"},
 }

@@ -24,6 +24,9 @@ type Comparison struct {
 	PeerName   string
 }
 
+// Measure is [Comparison.Throughput] or [Comparison.Instructions].
+type Measure func(b *testing.B, p Protocol, path string, handler http.Handler, call func(Client))
+
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 
 // BrokenPosts stops each server under 320 kept-alive connections. The peer has

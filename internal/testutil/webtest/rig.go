@@ -26,6 +26,8 @@ const (
 	Ceiling = 9 * time.Second
 	// Prompt is how long after the last request a server may take to return.
 	Prompt = 5 * time.Millisecond
+	// AfterGoAway is how long net/http waits for an HTTP/2 client to close.
+	AfterGoAway = time.Second
 	// Forever outlasts every shutdown.
 	Forever = time.Hour
 )
@@ -140,6 +142,15 @@ func (r *Rig) WantTook(least, most time.Duration) {
 	if took := r.Exited.Sub(r.Signalled); took < least || took > most {
 		r.T.Errorf("Start returned %v after the signal, want %v to %v", took, least, most)
 	}
+}
+
+// IdleClientStays returns how long Go's client keeps a server waiting, if it has
+// no request when it is told to leave.
+func (p Protocol) IdleClientStays() time.Duration {
+	if p.HTTP2 {
+		return AfterGoAway
+	}
+	return 0
 }
 
 // Pass lets fake time pass, and then lets everything that is due happen.
