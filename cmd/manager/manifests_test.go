@@ -171,6 +171,43 @@ func TestTheServiceMonitorFindsTheMetricsService(t *testing.T) {
 	}
 }
 
+func TestComponentsCombine(t *testing.T) {
+	components := []string{"config/components/watchdog-store", "config/components/prometheus", "config/components/certmanager"}
+	for range components {
+		components = append(components[1:], components[0])
+		all := strings.Join(render(t, "namespace: lastcall-system\nresources: [config/default]\ncomponents: ["+strings.Join(components, ",")+"]"), "\n")
+		for _, part := range []string{"--store-namespace=", "secretstore-rolebinding", "--webhook-cert-path=", "kind: ServiceMonitor"} {
+			if strings.Count(all, part) != 1 || strings.Contains(all, "namespace: system") {
+				t.Errorf("%v: want %q once, and one namespace", components, part)
+			}
+		}
+	}
+}
+
+func TestTheServiceMonitorsTokenMayReadMetrics(t *testing.T) {
+	m := render(t, "resources: [config/overlays/prometheus]\nnamespace: ops\nnamePrefix: my-")
+	credentials := find[struct {
+		Spec struct {
+			Endpoints []struct {
+				Authorization struct{ Credentials corev1.SecretKeySelector }
+			}
+		}
+	}](t, m, "ServiceMonitor")[0].Spec.Endpoints[0].Authorization.Credentials
+	var account string
+	for _, secret := range find[corev1.Secret](t, m, "Secret") {
+		if secret.Name == credentials.Name && credentials.Key == corev1.ServiceAccountTokenKey {
+			account = secret.Annotations[corev1.ServiceAccountNameKey]
+		}
+	}
+	var roles []string
+	for _, binding := range find[rbacv1.ClusterRoleBinding](t, m, "ClusterRoleBinding") {
+		if subject := binding.Subjects[0]; subject.Name == account && subject.Namespace == "ops" {
+			roles = append(roles, binding.RoleRef.Name)
+		}
+	}
+	expect.Equal(t, "the roles of "+account, strings.Join(roles, " "), "my-lastcall-metrics-reader")
+}
+
 func TestComponentsFitAKubebuilderProject(t *testing.T) {
 	m := render(t, `
 namespace: shop-system

@@ -18,8 +18,10 @@ spec:
     # The watchdog's "namespace" label names the workload's namespace. Without this,
     # Prometheus would replace it with the watchdog's own.
     honorLabels: true
-    # Prometheus's service account needs the ClusterRole lastcall-metrics-reader.
-    bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+    authorization:
+      credentials:
+        name: lastcall-metrics-token
+        key: token
     tlsConfig:
       # The metrics server signs its own certificate. If you give it one with
       # --metrics-cert-path, set ca and serverName here instead.

@@ -2,7 +2,8 @@
 # below "spec:" as a rule file, so keep spec last.
 #
 # A series appears with its first stop, already at 1, and increase() does not see
-# that step. So each rule about stops also looks for a series that is new.
+# that step. So each rule about a counter also looks for a series that is new: one
+# with no sample in the 30 minutes before. A shorter gap in scraping makes nothing new.
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -28,7 +29,7 @@ spec:
           increase(lastcall_watchdog_grace_used_ratio_count{ending="killed", muted="false"}[15m]) > 0
           or (
             max_over_time(lastcall_watchdog_grace_used_ratio_count{ending="killed", muted="false"}[15m]) > 0
-            unless count_over_time(lastcall_watchdog_grace_used_ratio_count[2m] offset 15m)
+            unless count_over_time(lastcall_watchdog_grace_used_ratio_count[30m] offset 15m)
           )
         )
         or on (namespace)
@@ -36,7 +37,7 @@ spec:
           increase(lastcall_watchdog_reports_total{reason=~"GracePeriodExceeded|KilledDuringShutdown"}[10m]) > 0
           or (
             max_over_time(lastcall_watchdog_reports_total{reason=~"GracePeriodExceeded|KilledDuringShutdown"}[10m]) > 0
-            unless count_over_time(lastcall_watchdog_reports_total[2m] offset 10m)
+            unless count_over_time(lastcall_watchdog_reports_total[30m] offset 10m)
           )
         )
       labels:
@@ -53,7 +54,7 @@ spec:
           increase(lastcall:slow_stops:total[15m]) > 0
           or (
             max_over_time(lastcall:slow_stops:total[15m]) > 0
-            unless count_over_time(lastcall:slow_stops:total[2m] offset 15m)
+            unless count_over_time(lastcall:slow_stops:total[30m] offset 15m)
           )
         )
       labels:
@@ -77,3 +78,20 @@ spec:
         description: >-
           Messages have waited for over 5 minutes in queue {{ $labels.queue }} of {{ $labels.job }}.
           The program's log says what the destination answers.
+
+    - alert: LastcallMessagesRejected
+      expr: |
+        max by (namespace, job, queue) (
+          increase(lastcall_queue_messages_total{outcome="rejected"}[15m]) > 0
+          or (
+            max_over_time(lastcall_queue_messages_total{outcome="rejected"}[15m]) > 0
+            unless count_over_time(lastcall_queue_messages_total[30m] offset 15m)
+          )
+        )
+      labels:
+        severity: warning
+      annotations:
+        summary: A queue has given up on a message.
+        description: >-
+          Queue {{ $labels.queue }} of {{ $labels.job }} has rejected messages, and the program's log says why.
+          If the queue has a store, look for them in {{ $labels.queue }}/rejected.

@@ -36,13 +36,32 @@ tests:
   alert_rule_test:
   - {eval_time: 40m, alertname: LastcallContainerKilled, exp_alerts: *killed}
 
-- name: one failed scrape does not make an old kill new
+- name: a gap in scraping does not make an old stop new
   interval: 1m
   input_series:
-  - series: lastcall_watchdog_grace_used_ratio_count{namespace="shop", workload_kind="Deployment", workload="web", ending="killed", muted="false"}
-    values: 1x29 stale 1x30
+  - series: lastcall_watchdog_grace_used_ratio_count{namespace="shop", workload="web", ending="killed", muted="false"}
+    values: 1x29 stale _x9 1x30
+  - series: lastcall_watchdog_reports_total{namespace="shop", reason="GracePeriodExceeded"}
+    values: 1x29 stale _x9 1x30
+  - series: lastcall_watchdog_grace_used_ratio_count{namespace="shop", workload="web", ending="clean", muted="false"}
+    values: 1x29 stale _x9 1x30
+  - series: lastcall_watchdog_grace_used_ratio_bucket{namespace="shop", workload="web", ending="clean", muted="false", le="0.8"}
+    values: 0x29 stale _x9 0x30
   alert_rule_test:
-  - {eval_time: 45m, alertname: LastcallContainerKilled}
+  - {eval_time: 48m, alertname: LastcallContainerKilled}
+  - {eval_time: 48m, alertname: LastcallGracePeriodNearlyUsed}
+
+- name: scraping every 5 minutes fires for a new kill, and not for an old one
+  interval: 5m
+  input_series:
+  - series: lastcall_watchdog_grace_used_ratio_count{namespace="shop", workload_kind="Deployment", workload="web", ending="killed", muted="false"}
+    values: 1x11 2x5
+  - series: lastcall_watchdog_reports_total{namespace="shop", reason="GracePeriodExceeded"}
+    values: 1x11 2x5
+  alert_rule_test:
+  - {eval_time: 48m, alertname: LastcallContainerKilled}
+  - {eval_time: 63m, alertname: LastcallContainerKilled, exp_alerts: *killed}
+  - {eval_time: 78m, alertname: LastcallContainerKilled}
 
 - name: the first report of a kill is enough
   interval: 1m
@@ -112,3 +131,23 @@ tests:
       exp_annotations:
         summary: A queue cannot deliver its messages.
         description: Messages have waited for over 5 minutes in queue slack of watchdog. The program's log says what the destination answers.
+
+- name: a rejected message fires, also if it came before the first scrape, and other outcomes do not
+  interval: 1m
+  input_series:
+  - series: lastcall_queue_messages_total{namespace="ops", job="watchdog", queue="slack", outcome="rejected"}
+    values: _x10 1x19 stale _x4 1x24 2x10
+  - series: lastcall_queue_messages_total{namespace="ops", job="watchdog", queue="http", outcome="rejected"}
+    values: _x10 0x60
+  - series: lastcall_queue_messages_total{namespace="ops", job="watchdog", queue="http", outcome="delivered"}
+    values: _x10 1+1x60
+  alert_rule_test:
+  - eval_time: 10m
+    alertname: LastcallMessagesRejected
+    exp_alerts: &rejected
+    - exp_labels: {severity: warning, namespace: ops, job: watchdog, queue: slack}
+      exp_annotations:
+        summary: A queue has given up on a message.
+        description: Queue slack of watchdog has rejected messages, and the program's log says why. If the queue has a store, look for them in slack/rejected.
+  - {eval_time: 48m, alertname: LastcallMessagesRejected}
+  - {eval_time: 61m, alertname: LastcallMessagesRejected, exp_alerts: *rejected}

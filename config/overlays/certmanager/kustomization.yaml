@@ -1,4 +1,5 @@
 # The watchdog, with a webhook certificate from cert-manager.
+# One overlay replaces another. To combine them, list their components in one.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

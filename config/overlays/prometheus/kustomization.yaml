@@ -1,4 +1,5 @@
 # The watchdog, with a ServiceMonitor and alert rules for the Prometheus Operator.
+# One overlay replaces another. To combine them, list their components in one.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
@@ -6,4 +7,6 @@ namespace: lastcall-system
 
 resources:
 - ../../default
-- ../../prometheus
+
+components:
+- ../../components/prometheus

@@ -1,4 +1,5 @@
 # The watchdog, parking in Secrets the reports that it cannot deliver in time.
+# One overlay replaces another. To combine them, list their components in one.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
@@ -8,12 +9,4 @@ resources:
 - ../../default
 
 components:
-- ../../components/secretstore
-
-patches:
-- target:
-    kind: Deployment
-  patch: |-
-    - op: add
-      path: /spec/template/spec/containers/0/args/-
-      value: --store-namespace=$(POD_NAMESPACE)
+- ../../components/watchdog-store
