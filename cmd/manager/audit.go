@@ -6,10 +6,10 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
-	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/lastcall-k8s/lastcall/cmd/internal/audit"
@@ -31,7 +31,7 @@ func runAudit(ctx context.Context, opts *options, fs *flag.FlagSet) (exitCode in
 		_ = fs.Parse(fs.Args()[1:]) // It exits on an error.
 	}
 	result, err := runAuditOn(ctx, opts, paths)
-	for _, text := range result.Errors {
+	for _, text := range slices.Concat(result.Notes, result.Errors) {
 		fmt.Fprintln(os.Stderr, text)
 	}
 	if err != nil {
@@ -61,17 +61,10 @@ func runAuditOn(ctx context.Context, opts *options, paths []string) (result audi
 		return result, err
 	}
 	result.Namespaces = opts.namespaces
-	for _, path := range paths {
-		if path == "-" {
-			result.Read("stdin", os.Stdin)
-		} else {
-			result.ReadPath(path)
-		}
-	}
-	if len(paths) == 0 {
-		if err := auditCluster(ctx, &result); err != nil {
-			return result, errors.Join(err, errors.New(`to check manifests instead of a cluster, name their files, or "-" for standard input`))
-		}
+	if len(paths) > 0 {
+		result.ReadPaths(paths, os.Stdin)
+	} else if err := auditCluster(ctx, &result); err != nil {
+		return result, errors.Join(err, errors.New(`to check manifests instead of a cluster, name their files, or "-" for standard input`))
 	}
 	return result, write(result, os.Stdout)
 }
@@ -82,11 +75,6 @@ func auditCluster(ctx context.Context, result *audit.Audit) error {
 		return err
 	}
 	cfg.Timeout = time.Minute
-	client, err := appsclient.NewForConfig(cfg)
-	if err != nil {
-		return err
-	}
 	fmt.Fprintln(os.Stderr, "Reading the cluster at", cfg.Host)
-	result.ReadCluster(ctx, client)
-	return nil
+	return result.ReadCluster(ctx, cfg)
 }

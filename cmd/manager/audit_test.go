@@ -38,7 +38,7 @@ func runAuditCommand(t *testing.T, stdin string, args ...string) (stdout, stderr
 }
 
 func TestAuditOfManifests(t *testing.T) {
-	broken := write(t, t.TempDir(), "broken.yaml", "a: 1\nb: c: d\n")
+	broken := write(t, t.TempDir(), "broken.yaml", "apiVersion: v1\nb: c: d\n")
 	for _, tc := range []struct {
 		args           []string
 		stdout, stderr string
@@ -47,7 +47,8 @@ func TestAuditOfManifests(t *testing.T) {
 		{[]string{"../../config/manager"}, "", "0 of 1 workload(s) have warnings", 0},
 		{[]string{"-"}, "stdin:2  lastcall-system  Deployment/sleepy", "1 of 1", 1},
 		{[]string{"-", "--output", "JSON"}, `"name": "sleepy"`, "1 of 1", 1},
-		{[]string{"--namespaces=shop", "-"}, "", "0 of 0", 0},
+		{[]string{"--namespaces=shop", "-"}, "", `no object is in namespace "shop"`, 2},
+		{[]string{os.DevNull}, "", "holds no Kubernetes object", 2},
 		{[]string{broken, "-"}, "Deployment/sleepy", "broken.yaml:2: ", 2},
 		{[]string{"--output=xml", "-"}, "", "--output", 2},
 		{nil, "", `"-" for standard input`, 2},
@@ -63,16 +64,28 @@ func TestAuditOfACluster(t *testing.T) {
 	cluster(t)
 	admin := testenv.Kubeconfig(t, "admin", "system:masters")
 	testenv.Kubectl(t, "--kubeconfig", admin, "apply", "-f",
-		write(t, t.TempDir(), "all.yaml", sleepy("Deployment")+"---"+sleepy("StatefulSet")+"---"+sleepy("DaemonSet")))
+		write(t, t.TempDir(), "all.yaml", sleepy("Deployment")+"---"+sleepy("StatefulSet")+"---"+sleepy("DaemonSet")+"---"+sleepy("ReplicaSet")))
+	k := newKubelet(t)
+	k.create("bare")
+	k.create("owned", k.replicaSet("web", "abc"))
 
-	stdout, stderr, exitCode := runAuditCommand(t, "", "--kubeconfig", admin, "--output=json")
+	stdout, stderr, exitCode := runAuditCommand(t, "", "--kubeconfig", admin, "--output=json", "--namespaces", ownNamespace+","+k.namespace)
 	var got audit.Audit
 	expect.NoError(t, json.Unmarshal([]byte(stdout), &got))
-	if exitCode != 1 || got.Checked != 4 || len(got.Findings) != 3 { // The watchdog's own Deployment is fine.
+	if exitCode != 1 || got.Checked < 6 || len(got.Findings) != 4 { // The watchdog's own Deployment is fine.
 		t.Errorf("exit code %d\n%s%s", exitCode, stdout, stderr)
 	}
-	if _, stderr, exitCode = runAuditCommand(t, "", "--kubeconfig", admin, "--namespaces=default"); exitCode != 0 {
-		t.Errorf("in another namespace: exit code %d\n%s", exitCode, stderr)
+	for namespace, want := range map[string]struct {
+		says     string
+		exitCode int
+	}{
+		k.namespace:          {"0 of 1 ", 0}, // What a workload owns is left to that workload.
+		testenv.Namespace(t): {"0 of 0 ", 0},
+		"mistyped":           {`"mistyped" not found`, 2},
+	} {
+		if _, stderr, exitCode = runAuditCommand(t, "", "--kubeconfig", admin, "--namespaces", namespace); exitCode != want.exitCode || !strings.Contains(stderr, want.says) {
+			t.Errorf("in %s: exit code %d\n%s", namespace, exitCode, stderr)
+		}
 	}
 	if _, stderr, exitCode = runAuditCommand(t, "", "--kubeconfig", testenv.Kubeconfig(t, "nobody")); exitCode != 2 || !strings.Contains(stderr, "forbidden") {
 		t.Errorf("with no permission: exit code %d\n%s", exitCode, stderr)

@@ -47,7 +47,7 @@ type options struct {
 
 func (o *options) bindFlags(fs *flag.FlagSet) {
 	fs.BoolVar(&o.version, "version", false, "Print the version and exit.")
-	fs.BoolVar(&o.audit, "audit", false, "List the workloads that the webhook would warn about, and exit. "+
+	fs.BoolVar(&o.audit, "audit", false, "List the workloads that leave themselves no time to stop, and exit. "+
 		"It reads the files and folders that follow, standard input for \"-\", or else the cluster.")
 	fs.StringVar(&o.output, "output", "table", "The `format` of --audit: table or json.")
 	fs.Func("namespaces", "Report and warn only in these `namespaces`, separated by commas. Default: $WATCH_NAMESPACES, else all.",

@@ -1,5 +1,5 @@
-// Package audit finds the workloads that the webhook would warn about, in a
-// cluster or in manifests.
+// Package audit finds the workloads that leave themselves no time to stop, in a
+// cluster or in manifests. What it cannot read is an error, and never a pass.
 package audit
 
 import (
@@ -18,9 +18,6 @@ import (
 	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/warning"
 )
 
-// kinds are those of the group apps that the webhook checks.
-var kinds = []string{"Deployment", "StatefulSet", "DaemonSet"}
-
 // Audit collects the results of its Read methods. The zero value is ready.
 type Audit struct {
 	// Namespaces limits the audit, if it is not empty. A manifest that names no
@@ -32,6 +29,13 @@ type Audit struct {
 	Findings []Finding `json:"findings"`
 	// Errors say what could not be read, and where.
 	Errors []string `json:"errors"`
+	// Notes say what could be checked only in part.
+	Notes []string `json:"-"`
+
+	objects int             // of any kind
+	leftOut int             // workloads of other namespaces
+	seen    map[string]bool // the namespaces that have an object
+	patches patchIndex
 }
 
 // Finding is a workload that has warnings.
@@ -40,7 +44,7 @@ type Finding struct {
 	Namespace string   `json:"namespace,omitempty"`
 	Name      string   `json:"name"`
 	Warnings  []string `json:"warnings"`
-	// Line is where the workload's document begins in File. Both are empty for a
+	// Line is where the workload begins in File. Both are empty for a
 	// workload in a cluster.
 	File string `json:"file,omitempty"`
 	Line int    `json:"line,omitempty"`
@@ -49,12 +53,25 @@ type Finding struct {
 // check completes a finding, and keeps it if there are warnings.
 func (a *Audit) check(f Finding, template *corev1.PodTemplateSpec) {
 	if len(a.Namespaces) > 0 && f.Namespace != "" && !slices.Contains(a.Namespaces, f.Namespace) {
+		a.leftOut++
 		return
 	}
 	a.Checked++
 	if f.Warnings = warning.For(template); len(f.Warnings) > 0 {
 		a.Findings = append(a.Findings, f)
 	}
+}
+
+func (a *Audit) see(namespace string) {
+	if a.seen == nil {
+		a.seen = map[string]bool{}
+	}
+	a.seen[namespace] = true
+}
+
+// unseenNamespaces returns those of Namespaces that have no object, and so may be mistyped.
+func (a *Audit) unseenNamespaces() []string {
+	return slices.DeleteFunc(slices.Clone(a.Namespaces), func(namespace string) bool { return a.seen[namespace] })
 }
 
 func (a *Audit) fail(format string, args ...any) {

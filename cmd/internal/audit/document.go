@@ -3,23 +3,25 @@ package audit
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
+	"iter"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
-	goyaml "go.yaml.in/yaml/v2"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	kjson "k8s.io/apimachinery/pkg/util/json"
-	"sigs.k8s.io/yaml"
+	"go.yaml.in/yaml/v3"
 )
 
 // document is one YAML document, without the comments before it.
 type document struct {
 	line int // where it begins in its file
+	text string
+}
+
+// mistake is something wrong in a document, whose first line is 1. Its text never
+// quotes a value that could be a secret.
+type mistake struct {
+	line int
 	text string
 }
 
@@ -29,141 +31,143 @@ var (
 	marker = regexp.MustCompile(`^(---|\.\.\.)(\s|$)`)
 )
 
-// split cuts a file into documents before parsing, so that one with a mistake
-// does not hide those after it.
-func split(file string) (docs []document) {
-	var text strings.Builder
-	var number, first int
-	end := func() {
+// documents cuts a file before parsing, so that a document with a mistake does not
+// hide those after it.
+func documents(file string) iter.Seq[document] {
+	return func(yield func(document) bool) {
+		var text strings.Builder
+		var number, first int
+		for line := range strings.Lines(lineEnds.Replace(file)) {
+			number++
+			line = strings.TrimPrefix(line, "\ufeff") // Files that are joined keep their byte order marks.
+			if marker.MatchString(line) {
+				if text.Len() > 0 && !yield(document{first, text.String()}) {
+					return
+				}
+				text.Reset()
+				line = strings.TrimLeft(line[len("---"):], " \t")
+			}
+			if text.Len() == 0 {
+				if content := strings.TrimSpace(line); content == "" || content[0] == '#' || strings.HasPrefix(line, "%YAML") {
+					continue
+				}
+				first = number
+			}
+			text.WriteString(line)
+		}
 		if text.Len() > 0 {
-			docs = append(docs, document{first, text.String()})
-			text.Reset()
+			yield(document{first, text.String()})
 		}
-	}
-	for line := range strings.Lines(lineEnds.Replace(file)) {
-		number++
-		line = strings.TrimPrefix(line, "\ufeff") // Files that are joined keep their byte order marks.
-		if marker.MatchString(line) {
-			end()
-			line = strings.TrimLeft(line[len("---"):], " \t")
-		}
-		if text.Len() == 0 {
-			if content := strings.TrimSpace(line); content == "" || content[0] == '#' || strings.HasPrefix(line, "%YAML") {
-				continue
-			}
-			first = number
-		}
-		text.WriteString(line)
-	}
-	end()
-	return docs
-}
-
-func (a *Audit) readDocument(file string, doc document) {
-	at := Finding{File: file, Line: doc.line}
-	if values, ok := parseJSON(doc.text); ok {
-		a.readValue(at, values)
-		return
-	}
-	value, err := parseYAML(doc.text)
-	if err == nil {
-		a.readValue(at, value)
-		return
-	}
-	// The parser counts lines from the start of the document.
-	match := yamlError.FindStringSubmatch(err.Error())
-	line, _ := strconv.Atoi(match[1])
-	a.fail("%s:%d: %s", file, doc.line+max(line-1, 0), match[2])
-}
-
-// yamlError matches any text, and finds a line number if there is one.
-var yamlError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
-
-// parseJSON reads one JSON value, or several that follow each other.
-func parseJSON(text string) (values []any, ok bool) {
-	for decoder := json.NewDecoder(strings.NewReader(text)); ; {
-		var value any
-		if err := decoder.Decode(&value); err != nil {
-			return values, errors.Is(err, io.EOF)
-		}
-		values = append(values, value)
 	}
 }
 
-// parseYAML reads YAML as kubectl does. But it refuses two mistakes after which
-// that would silently leave out a whole object.
-func parseYAML(text string) (value any, err error) {
-	var number, kindLines int
-	for line := range strings.Lines(text) {
-		if number++; strings.HasPrefix(line, "kind:") {
-			if kindLines++; kindLines > 1 {
-				return nil, fmt.Errorf(`line %d: this is the document's second "kind"; put a line "---" between two objects`, number)
-			}
-		}
+// parse returns a document's value. Several JSON values in a row become one list.
+func parse(text string) (*yaml.Node, *mistake) {
+	if isJSON(text) {
+		return parseJSON(text), nil
 	}
+	var root yaml.Node
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	err := decoder.Decode(&root)
 	// The first value ends early if the first line is indented more than the next.
-	for decoder := goyaml.NewDecoder(strings.NewReader(text)); err == nil; {
-		err = decoder.Decode(new(any))
+	for err == nil {
+		err = decoder.Decode(new(yaml.Node))
 	}
 	if !errors.Is(err, io.EOF) {
-		return nil, err
+		return nil, syntaxMistake(text, err)
 	}
-	err = yaml.Unmarshal([]byte(text), &value)
-	if _, isText := value.(string); isText {
-		return nil, errors.New("this is plain text, not a manifest")
+	if len(root.Content) == 0 {
+		return &root, nil
 	}
-	return value, err
+	value := root.Content[0]
+	if isText(value) {
+		return nil, &mistake{1, "this is plain text, not a manifest"}
+	}
+	if limit := 2*len(text) + min(maxAliasGrowth*len(text), maxAliasBytes); expandedSize(value, limit, map[*yaml.Node]int{}) > limit {
+		return nil, &mistake{1, "this document's aliases make it over 100 times as large, or add over 4 MiB; use fewer"}
+	}
+	return value, nil
 }
 
-// readValue checks the workloads in a value. at has their place, and the kind of
-// an item that does not name its own.
-func (a *Audit) readValue(at Finding, value any) {
-	switch value := value.(type) {
-	case []any:
-		for _, item := range value {
-			a.readValue(at, item)
+var (
+	// yamlError matches any text, and finds a line number if there is one.
+	yamlError     = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
+	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
+)
+
+func syntaxMistake(text string, err error) *mistake {
+	// This is the parser's one error that quotes the input, which may be a password.
+	if match := unknownAnchor.FindStringSubmatch(err.Error()); match != nil {
+		before, _, _ := strings.Cut(text, "*"+match[1])
+		return &mistake{1 + strings.Count(before, "\n"), `a value begins with "*", but names no anchor; put it in quotes`}
+	}
+	match := yamlError.FindStringSubmatch(err.Error())
+	line, _ := strconv.Atoi(match[1])
+	return &mistake{max(line, 1), match[2]}
+}
+
+// These bound what aliases may add to a document, and so the work that it causes.
+const (
+	maxAliasGrowth = 100
+	maxAliasBytes  = 4 << 20
+)
+
+// expandedSize returns roughly how many bytes a value has with its aliases written
+// out, or limit+1 if that is more. anchors holds the sizes that are known.
+func expandedSize(n *yaml.Node, limit int, anchors map[*yaml.Node]int) int {
+	if n.Kind == yaml.AliasNode {
+		if size, known := anchors[n.Alias]; known {
+			return size
 		}
-	case map[string]any:
-		a.readObject(at, value)
+		return limit + 1 // The value contains itself.
 	}
+	size := 1 + len(n.Value)
+	for _, child := range n.Content {
+		size = min(size+expandedSize(child, limit, anchors), limit+1)
+	}
+	if n.Anchor != "" {
+		anchors[n] = size
+	}
+	return size
 }
 
-func (a *Audit) readObject(at Finding, object map[string]any) {
-	if kind, ok := object["kind"].(string); ok {
-		at.Kind = strings.TrimSpace(kind)
-	}
-	apiVersion, _ := object["apiVersion"].(string)
-	known := slices.IndexFunc(kinds, func(kind string) bool { return strings.EqualFold(kind, at.Kind) })
-	switch itemKind, isList := strings.CutSuffix(at.Kind, "List"); {
-	case strings.Contains(apiVersion, "."): // Other projects have kinds of the same names, in groups with a dot.
-	case isList:
-		at.Kind = itemKind
-		a.readValue(at, object["items"])
-	case known >= 0:
-		at.Kind = kinds[known]
-		if err := a.readWorkload(at, object); err != nil {
-			a.fail("%s:%d: %v", at.File, at.Line, err)
+func isJSON(text string) bool {
+	for decoder := json.NewDecoder(strings.NewReader(text)); ; {
+		if err := decoder.Decode(new(json.RawMessage)); err != nil {
+			return errors.Is(err, io.EOF)
 		}
-	case apiVersion == "apps/v1" && at.Kind != "ReplicaSet" && at.Kind != "ControllerRevision":
-		a.fail("%s:%d: apps/v1 has no kind %q", at.File, at.Line, at.Kind)
 	}
 }
 
-func (a *Audit) readWorkload(at Finding, object map[string]any) error {
-	var workload struct {
-		Metadata metav1.ObjectMeta `json:"metadata"`
-		Spec     struct {
-			Template corev1.PodTemplateSpec `json:"template"`
-		} `json:"spec"`
+// parseJSON takes valid JSON. The YAML parser would refuse some of its escapes.
+func parseJSON(text string) *yaml.Node {
+	decoder := json.NewDecoder(strings.NewReader(text))
+	decoder.UseNumber()
+	open := []*yaml.Node{{Kind: yaml.SequenceNode}}
+	for line, offset := 1, int64(0); ; offset = decoder.InputOffset() {
+		token, err := decoder.Token()
+		if err != nil {
+			return open[0]
+		}
+		line += strings.Count(text[offset:decoder.InputOffset()], "\n")
+		if token == json.Delim('}') || token == json.Delim(']') {
+			open = open[:len(open)-1]
+			continue
+		}
+		n, parent := &yaml.Node{Kind: yaml.ScalarNode, Line: line}, open[len(open)-1]
+		parent.Content = append(parent.Content, n)
+		switch token := token.(type) {
+		case json.Delim:
+			n.Kind, open = yaml.SequenceNode, append(open, n)
+			if token == '{' {
+				n.Kind = yaml.MappingNode
+			}
+		case string:
+			n.Value, n.Style = token, yaml.DoubleQuotedStyle
+		case json.Number:
+			n.Value = token.String()
+		case bool:
+			n.Value = strconv.FormatBool(token)
+		}
 	}
-	data, err := json.Marshal(object)
-	if err == nil {
-		err = kjson.Unmarshal(data, &workload)
-	}
-	if err != nil {
-		return fmt.Errorf("%s %q: %w", at.Kind, workload.Metadata.Name, err)
-	}
-	at.Namespace, at.Name = workload.Metadata.Namespace, workload.Metadata.Name
-	a.check(at, &workload.Spec.Template)
-	return nil
 }

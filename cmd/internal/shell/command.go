@@ -32,7 +32,7 @@ func MainCommands(argv []string) [][]string {
 	syntax.Walk(&syntax.File{Stmts: stmts}, func(node syntax.Node) bool {
 		if stmt, ok := node.(*syntax.Stmt); ok {
 			words := literals(stmt)
-			if len(words) > 0 && (stmt == last || stmt.Background || words[0] == "exec") {
+			if len(words) > 0 && words[0] != "wait" && (stmt == last || stmt.Background || words[0] == "exec") {
 				commands = append(commands, words)
 			}
 		}
@@ -65,7 +65,7 @@ func lastStatement(stmt *syntax.Stmt) *syntax.Stmt {
 func literals(stmt *syntax.Stmt) (words []string) {
 	if call, ok := stmt.Cmd.(*syntax.CallExpr); ok {
 		for _, word := range call.Args {
-			words = append(words, literal(word.Parts))
+			words = append(words, variables(nil).literal(word.Parts))
 		}
 	}
 	return words

@@ -29,8 +29,8 @@ var (
 // PreStopSleep returns how long a container's preStop hook would sleep if all
 // its commands succeeded. It counts a sleep action, a sleep command, and the
 // sleep commands that a shell script runs whatever happens. It does not count a
-// sleep in a loop or a condition, one whose length is a variable, or any in a
-// script that is too large to read.
+// sleep in a loop or a condition, one whose length the container's spec does not
+// show, or any in a script that is too large to read.
 func PreStopSleep(c *corev1.Container) time.Duration {
 	switch hook := podspec.PreStop(c); {
 	case hook == nil:
@@ -38,18 +38,37 @@ func PreStopSleep(c *corev1.Container) time.Duration {
 	case hook.Sleep != nil:
 		return podspec.Seconds(hook.Sleep.Seconds)
 	case hook.Exec != nil:
-		return execSleep(hook.Exec.Command)
+		return execSleep(hook.Exec.Command, c.Env)
 	}
 	return 0
 }
 
+// UsesUp reports whether a preStop sleep leaves a program no more time than the
+// kubelet would give it anyway.
+func UsesUp(sleep, grace time.Duration) bool { return sleep > 0 && grace-sleep < podspec.KubeletFloor }
+
+// NeedsShell reports whether an exec hook is written for a shell that it does not
+// start, as ["sleep 10"] and ["sleep", "$WAIT"] are. Such a hook fails at once.
+func NeedsShell(argv []string) bool {
+	if len(argv) == 0 {
+		return false
+	}
+	if words := strings.Fields(argv[0]); len(words) > 1 {
+		isPathWithSpace := strings.ContainsAny(words[0], `/\`) && strings.IndexAny(words[1], `/\`) > 0
+		return !isPathWithSpace
+	}
+	name, args := program(argv)
+	return name == "sleep" && slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "$") })
+}
+
 // execSleep returns how long the command of an exec hook sleeps.
-func execSleep(argv []string) time.Duration {
+func execSleep(argv []string, env []corev1.EnvVar) time.Duration {
 	script, isShell := shellScript(argv)
 	if !isShell {
 		return commandSleep(argv)
 	}
-	return subshellSleep(parse(script)...)
+	stmts := parse(script)
+	return variablesOf(env, stmts).subshellSleep(stmts...)
 }
 
 // parse returns the statements of a script. It returns none if the script is not
@@ -119,13 +138,14 @@ func commandSleep(argv []string) time.Duration {
 
 // shell follows a script in which every command succeeds and only sleep takes time.
 type shell struct {
+	variables
 	now     time.Duration
 	jobsEnd time.Duration // when the last background job ends
 	exited  bool
 }
 
-func subshellSleep(stmts ...*syntax.Stmt) time.Duration {
-	var sh shell
+func (v variables) subshellSleep(stmts ...*syntax.Stmt) time.Duration {
+	sh := shell{variables: v}
 	sh.run(stmts...)
 	return sh.now
 }
@@ -138,7 +158,7 @@ func (sh *shell) run(stmts ...*syntax.Stmt) {
 		case sh.exited:
 			return
 		case stmt.Background:
-			sh.jobsEnd = max(sh.jobsEnd, sh.now+subshellSleep(&syntax.Stmt{Cmd: stmt.Cmd}))
+			sh.jobsEnd = max(sh.jobsEnd, sh.now+sh.subshellSleep(&syntax.Stmt{Cmd: stmt.Cmd}))
 		default:
 			sh.runCommand(stmt.Cmd)
 		}
@@ -152,7 +172,7 @@ func (sh *shell) runCommand(cmd syntax.Command) {
 	case *syntax.Block:
 		sh.run(cmd.Stmts...)
 	case *syntax.Subshell:
-		sh.sleep(subshellSleep(cmd.Stmts...))
+		sh.sleep(sh.subshellSleep(cmd.Stmts...))
 	case *syntax.BinaryCmd:
 		switch cmd.Op {
 		case syntax.AndStmt:
@@ -160,7 +180,7 @@ func (sh *shell) runCommand(cmd syntax.Command) {
 		case syntax.OrStmt:
 			sh.run(cmd.X)
 		case syntax.Pipe, syntax.PipeAll:
-			sh.sleep(max(subshellSleep(cmd.X), subshellSleep(cmd.Y)))
+			sh.sleep(max(sh.subshellSleep(cmd.X), sh.subshellSleep(cmd.Y)))
 		}
 	}
 }
@@ -171,7 +191,7 @@ func (sh *shell) call(words []*syntax.Word) {
 	}
 	argv := make([]string, len(words))
 	for i, word := range words {
-		argv[i] = literal(word.Parts)
+		argv[i] = sh.literal(word.Parts)
 	}
 	sh.sleep(commandSleep(argv))
 	switch argv[0] {
@@ -182,23 +202,4 @@ func (sh *shell) call(words []*syntax.Word) {
 	case "exec":
 		sh.exited = len(argv) > 1 // With no command, exec only redirects.
 	}
-}
-
-// literal returns a word without its quotes. A part that only a running shell
-// could expand becomes "$", which is neither a number nor a known command.
-func literal(parts []syntax.WordPart) string {
-	var text strings.Builder
-	for _, part := range parts {
-		switch part := part.(type) {
-		case *syntax.Lit:
-			text.WriteString(part.Value)
-		case *syntax.SglQuoted:
-			text.WriteString(part.Value)
-		case *syntax.DblQuoted:
-			text.WriteString(literal(part.Parts))
-		default:
-			text.WriteString("$")
-		}
-	}
-	return text.String()
 }

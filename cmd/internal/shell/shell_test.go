@@ -48,30 +48,34 @@ func TestSleepInAScript(t *testing.T) {
 	for script, want := range map[string]time.Duration{
 		"sleep 30;":                  30 * s,
 		"sleep 30 && server -s quit": 30 * s,
-		"touch /tmp/draining; sleep 5\nsleep '2' # sleep 9": 7 * s,
-		`A=b /bin/sleep "3" >/dev/null 2>&1 || true`:        3 * s,
-		"server -s quit || sleep 30":                        0,
-		"{ sleep 1; (sleep 2; exit; sleep 9); }; sleep 4":   7 * s,
-		"exec 2>&1; exec sleep 5; sleep 9":                  5 * s,
-		"sleep 5 | sleep 3":                                 5 * s,
-		"sleep 30 & sleep 1":                                s,
-		"sleep 30 & sleep 1; wait $!":                       30 * s,
-		"while pgrep server; do sleep 1; done":              0,
-		"if test -e /slow; then sleep 9; fi; sleep 2":       2 * s,
-		"pause() { sleep 9; }":                              0,
-		`echo "sleep 30"; echo sleep 30`:                    0,
-		"sleep 1${ZERO}; sleep $(cat /wait); sleep 2":       2 * s,
-		"sleep -1; sleep nan; sleep 5ms; sleep":             0,
-		"sleep 5; 'unclosed":                                0,
-		"A=b; >file":                                        0,
-		strings.Repeat("sleep infinity;", 100):              podspec.Forever,
-		strings.Repeat("( ", MaxScript/2):                   0,
-		"sleep 5" + strings.Repeat(";(a)", MaxBrackets):     5 * s,
-		"sleep 5" + strings.Repeat(";(a)", MaxBrackets+1):   0,
-		"sleep 5" + strings.Repeat(" ", MaxScript-7):        5 * s,
-		"sleep 5" + strings.Repeat(" ", MaxScript):          0,
+		"touch /tmp/draining; sleep 5\nsleep '2' # sleep 9":   7 * s,
+		`A=b /bin/sleep "3" >/dev/null 2>&1 || true`:          3 * s,
+		"server -s quit || sleep 30":                          0,
+		"{ sleep 1; (sleep 2; exit; sleep 9); }; sleep 4":     7 * s,
+		"exec 2>&1; exec sleep 5; sleep 9":                    5 * s,
+		"sleep 5 | sleep 3":                                   5 * s,
+		"sleep 30 & sleep 1":                                  s,
+		"sleep 30 & sleep 1; wait $!":                         30 * s,
+		"while pgrep server; do sleep 1; done":                0,
+		"if test -e /slow; then sleep 9; fi; sleep 2":         2 * s,
+		"pause() { sleep 9; }":                                0,
+		`echo "sleep 30"; echo sleep 30`:                      0,
+		"sleep 1${ZERO}; sleep $(cat /wait); sleep 2":         2 * s,
+		"sleep -1; sleep nan; sleep 5ms; sleep":               0,
+		"sleep 5; 'unclosed":                                  0,
+		`sleep $LONG; sleep "${LONG}s"; sleep ${LONG:-1}`:     180 * s,
+		"sleep ${#LONG}; sleep ${LONG%0}; sleep $FROM_SECRET": 0,
+		"LONG=1; sleep $LONG":                                 0,
+		"A=b; >file":                                          0,
+		strings.Repeat("sleep infinity;", 100):                podspec.Forever,
+		strings.Repeat("( ", MaxScript/2):                     0,
+		"sleep 5" + strings.Repeat(";(a)", MaxBrackets):       5 * s,
+		"sleep 5" + strings.Repeat(";(a)", MaxBrackets+1):     0,
+		"sleep 5" + strings.Repeat(" ", MaxScript-7):          5 * s,
+		"sleep 5" + strings.Repeat(" ", MaxScript):            0,
 	} {
-		if got := PreStopSleep(&corev1.Container{Lifecycle: &corev1.Lifecycle{PreStop: exec("sh", "-c", script)}}); got != want {
+		env := []corev1.EnvVar{{Name: "LONG", Value: "60"}, {Name: "FROM_SECRET"}}
+		if got := PreStopSleep(&corev1.Container{Env: env, Lifecycle: &corev1.Lifecycle{PreStop: exec("sh", "-c", script)}}); got != want {
 			t.Errorf("%.60q: got %v, want %v", script, got, want)
 		}
 	}
@@ -90,7 +94,7 @@ func TestADeepScriptNeedsLittleStack(t *testing.T) {
 			go func() {
 				var before, after runtime.MemStats
 				runtime.ReadMemStats(&before)
-				execSleep(argv)
+				execSleep(argv, nil)
 				MainCommands(argv)
 				runtime.ReadMemStats(&after)
 				grown <- int64(after.StackInuse) - int64(before.StackInuse)

@@ -40,7 +40,7 @@ items:
         terminationGracePeriodSeconds: 10
         containers:
         - name: db
-          args: [--grace-period=60]
+          command: [/manager, --grace-period=60]
 - apiVersion: apps/v1
   kind: DaemonSet
   metadata: {name: fine, namespace: shop}

@@ -21,6 +21,7 @@ import (
 
 const (
 	graceVariable = window.GracePeriodVar
+	delayVariable = window.DrainDelayVar
 	graceFlag     = "--grace-period"
 )
 
@@ -46,32 +47,44 @@ func For(template *corev1.PodTemplateSpec) (found []string) {
 }
 
 func forContainer(c *corev1.Container, grace time.Duration) (found []string) {
-	warn := func(format string, args ...any) {
-		found = append(found, fmt.Sprintf("container %q: ", c.Name)+fmt.Sprintf(format, args...))
-	}
-	const tooLong = "%s is %v, but the pod is killed after %v; lower it or raise terminationGracePeriodSeconds"
-
-	if sleep := shell.PreStopSleep(c); sleep > 0 && grace-sleep < podspec.KubeletFloor {
-		warn("a preStop sleep of %v leaves under %v of the %v grace period; shorten it or raise terminationGracePeriodSeconds",
-			sleep, podspec.KubeletFloor, grace)
-	}
-	env := environmentOf(c)
-	if text := strings.TrimSpace(env.expand(env[graceVariable])); text != "" && !strings.Contains(text, "$(") {
-		switch declared, err := setting.Duration(text); {
-		case len(text) > setting.MaxDurationBytes:
-			warn("%s is not a duration: it is longer than %d bytes, so lastcall will not start; write 30 or 30s", graceVariable, setting.MaxDurationBytes)
-		case err != nil:
-			warn("%s is not a duration, so lastcall will not start; write 30 or 30s", graceVariable)
-		case declared == 0:
-			warn("%s is 0, so lastcall will not start; unset it for the default", graceVariable)
-		case declared > grace:
-			warn(tooLong, graceVariable, declared, grace)
+	env, sleep := environmentOf(c), shell.PreStopSleep(c)
+	declared, badGrace := env.duration(graceVariable)
+	_, badDelay := env.duration(delayVariable)
+	for _, text := range []string{
+		aboutHook(c, sleep, grace), badGrace, badDelay,
+		aboutDeclared(graceVariable, declared, sleep, grace), aboutDeclared(graceFlag, flagGrace(c, env), sleep, grace),
+	} {
+		if text != "" {
+			found = append(found, fmt.Sprintf("container %q: %s", c.Name, text))
 		}
 	}
-	if declared := flagGrace(c, env); declared > grace {
-		warn(tooLong, graceFlag, declared, grace)
-	}
 	return found
+}
+
+func aboutHook(c *corev1.Container, sleep, grace time.Duration) string {
+	switch hook := podspec.PreStop(c); {
+	case hook != nil && hook.Exec != nil && shell.NeedsShell(hook.Exec.Command):
+		return `the preStop command fails at once, because no shell reads it; write it as ["sh", "-c", "COMMAND"]`
+	case sleep >= podspec.Forever:
+		return `the preStop hook runs "sleep infinity", which uses up any grace period; give it a number of seconds`
+	case shell.UsesUp(sleep, grace):
+		return fmt.Sprintf("a preStop sleep of %v leaves under %v of the %v grace period; shorten it or raise terminationGracePeriodSeconds",
+			sleep, podspec.KubeletFloor, grace)
+	}
+	return ""
+}
+
+// aboutDeclared compares the time that a setting promises lastcall with what it gets.
+func aboutDeclared(name string, declared, sleep, grace time.Duration) string {
+	const advice = "lower it or raise terminationGracePeriodSeconds"
+	switch {
+	case declared > grace:
+		return fmt.Sprintf("%s is %v, but the pod is killed after %v; %s", name, declared, grace, advice)
+	case declared > max(grace-sleep, podspec.KubeletFloor):
+		return fmt.Sprintf("%s is %v, but a preStop sleep of %v leaves only %v of the grace period; %s",
+			name, declared, min(sleep, grace), max(grace-sleep, 0), advice)
+	}
+	return ""
 }
 
 // environment holds the values that a container's spec gives its variables.
@@ -83,6 +96,24 @@ func environmentOf(c *corev1.Container) environment {
 		env[v.Name] = v.Value // The last one wins.
 	}
 	return env
+}
+
+// duration reads one of lastcall's variables. It returns a warning if lastcall would
+// refuse the value, and nothing if the spec does not show it.
+func (env environment) duration(name string) (d time.Duration, warning string) {
+	text := strings.TrimSpace(env.expand(env[name]))
+	switch d, err := setting.Duration(text); {
+	case text == "" || strings.Contains(text, "$("):
+		return 0, ""
+	case len(text) > setting.MaxDurationBytes:
+		return 0, fmt.Sprintf("%s is not a duration: it is longer than %d bytes, so lastcall will not start; write 30 or 30s", name, setting.MaxDurationBytes)
+	case err != nil:
+		return 0, name + " is not a duration, so lastcall will not start; write 30 or 30s"
+	case d == 0 && name == graceVariable:
+		return 0, name + " is 0, so lastcall will not start; unset it for the default"
+	default:
+		return d, ""
+	}
 }
 
 // reference matches $(VARIABLE), and the $$ that stands for one $. A name ends at
@@ -113,8 +144,8 @@ func (env environment) expand(text string) string {
 }
 
 // flagGrace returns the --grace-period of the container's main program, or 0.
-// Any program may have a flag of this name, so a value that is not a duration is
-// no fault.
+// Any program may have a flag of this name, so it counts only with another sign of
+// lastcall, and a value that is not a duration is no fault.
 func flagGrace(c *corev1.Container, env environment) (grace time.Duration) {
 	argv := slices.Concat(c.Command, c.Args)
 	if !slices.ContainsFunc(argv, func(word string) bool { return strings.Contains(word, graceFlag[1:]) }) {
@@ -123,8 +154,9 @@ func flagGrace(c *corev1.Container, env environment) (grace time.Duration) {
 	for i, word := range argv {
 		argv[i] = env.expand(word)
 	}
+	hasVariable := slices.ContainsFunc(c.Env, func(v corev1.EnvVar) bool { return strings.HasPrefix(v.Name, "LASTCALL_") })
 	for _, command := range shell.MainCommands(argv) {
-		if !isKubectl(command) {
+		if hasVariable || usesLastcall(command) {
 			declared, _ := setting.Duration(flagValue(command))
 			grace = max(grace, declared)
 		}
@@ -132,19 +164,15 @@ func flagGrace(c *corev1.Container, env environment) (grace time.Duration) {
 	return grace
 }
 
-// isKubectl says whether a command's --grace-period is that of the Pods that it
-// deletes. The verbs cover an image whose entry point is kubectl.
-func isKubectl(command []string) bool {
-	isFlagValue := false
-	for _, word := range command {
-		if strings.Contains(word, "=") {
-			isFlagValue = false
-			continue
-		}
-		if name := path.Base(word); name == "kubectl" || name == "oc" || !isFlagValue && (word == "drain" || word == "delete") {
+// usesLastcall recognizes kubebuilder's name for an operator's program, and
+// lastcall's other flags.
+func usesLastcall(command []string) bool {
+	for i, word := range command {
+		flag, _, _ := strings.Cut(strings.TrimLeft(word, "-"), "=")
+		isProgram := i == 0 || command[i-1] == "exec" || command[i-1] == "--"
+		if isProgram && path.Base(word) == "manager" || flag == "drain-delay" || flag == "run-hooks-on-failure" {
 			return true
 		}
-		isFlagValue = strings.HasPrefix(word, "-")
 	}
 	return false
 }

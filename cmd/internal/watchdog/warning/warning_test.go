@@ -11,11 +11,11 @@ func sleeps(seconds int64) corev1.Container {
 	return corev1.Container{Lifecycle: &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: seconds}}}}
 }
 
-func hook(script string) corev1.Container {
-	return corev1.Container{Lifecycle: &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{
-		Exec: &corev1.ExecAction{Command: []string{"sh", "-c", script}},
-	}}}
+func execs(argv ...string) corev1.Container {
+	return corev1.Container{Lifecycle: &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: argv}}}}
 }
+
+func hook(script string) corev1.Container { return execs("sh", "-c", script) }
 
 func declares(values ...string) (c corev1.Container) {
 	c.Env = []corev1.EnvVar{{Name: "LONG", Value: "1m"}}
@@ -28,6 +28,11 @@ func declares(values ...string) (c corev1.Container) {
 func runs(args ...string) corev1.Container {
 	c := declares()
 	c.Command, c.Args = args[:1], args[1:]
+	return c
+}
+
+func with(c corev1.Container, name, value string) corev1.Container {
+	c.Env = append(c.Env, corev1.EnvVar{Name: name, Value: value})
 	return c
 }
 
@@ -45,6 +50,20 @@ func TestWarnings(t *testing.T) {
 		"a sleep command":                {hook("sleep 60"), "a preStop sleep of 1m0s"},
 		"a sleep and a semicolon":        {hook("sleep 30;"), "a preStop sleep of 30s"},
 		"a sleep and a command":          {hook("sleep 30 && server -s quit"), "a preStop sleep of 30s"},
+		"a sleep for a variable's time":  {with(hook("sleep $WAIT"), "WAIT", "60"), "a preStop sleep of 1m0s"},
+		"an endless sleep":               {execs("sleep", "infinity"), `"sleep infinity"`},
+		"a hook in one word":             {execs("sleep 10"), "no shell reads it"},
+		"a shell and its flag in one":    {execs("/bin/sh -c", "sleep 10"), "no shell reads it"},
+		"a variable with no shell":       {execs("sleep", "$(WAIT)"), "no shell reads it"},
+		"a path with a space":            {container: execs(`C:\Program Files\stop.exe`)},
+		"a sleep and a variable":         {with(sleeps(20), "LASTCALL_GRACE_PERIOD", "30"), "is 30s, but a preStop sleep of 20s leaves only 10s"},
+		"a variable for what is left":    {container: with(sleeps(20), "LASTCALL_GRACE_PERIOD", "10")},
+		"a bad drain delay":              {with(declares(), "LASTCALL_DRAIN_DELAY", "five"), "LASTCALL_DRAIN_DELAY is not a duration"},
+		"no drain delay":                 {container: with(declares(), "LASTCALL_DRAIN_DELAY", "0")},
+		"another program's flag":         {container: runs("/usr/bin/reaper", "--role", "manager", "--grace-period=10m")},
+		"an unknown program's flag":      {container: runs("--grace-period=10m")},
+		"a flag beside our other flag":   {runs("/shop", "--drain-delay=1", "--grace-period=60"), flagTooLong},
+		"a flag beside our variable":     {with(runs("--grace-period=60"), "LASTCALL_DRAIN_DELAY", "1"), flagTooLong},
 		"a huge variable":                {declares(strings.Repeat("a ", 100_000)), "longer than 256 bytes"},
 		"an equal variable":              {container: declares("30")},
 		"a longer variable":              {declares(" 31S\n"), "LASTCALL_GRACE_PERIOD is 31s, but the pod is killed after 30s"},

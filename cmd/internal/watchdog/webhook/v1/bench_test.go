@@ -24,7 +24,7 @@ var shapes = map[string]func(n int) []corev1.Container{
 		return []corev1.Container{{Env: []corev1.EnvVar{{Name: "LASTCALL_GRACE_PERIOD", Value: strings.Repeat("a ", n/2)}}}}
 	},
 	"references": func(n int) []corev1.Container {
-		c := corev1.Container{Command: []string{"--grace-period=$(V0)"}}
+		c := corev1.Container{Command: []string{"/manager", "--grace-period=$(V0)"}}
 		for i := range n / 50 {
 			c.Env = append(c.Env, corev1.EnvVar{Name: fmt.Sprint("V", i), Value: "1m"})
 			c.Args = append(c.Args, fmt.Sprintf("$(V%d)", i))
@@ -34,18 +34,18 @@ var shapes = map[string]func(n int) []corev1.Container{
 	"open-references": func(n int) []corev1.Container {
 		// The words grow with the Deployment, so that a cost that is quadratic in a word shows.
 		words := slices.Repeat([]string{strings.Repeat("$($$", n/200/4)}, 200)
-		return []corev1.Container{{Command: []string{"--grace-period=60"}, Args: words}}
+		return []corev1.Container{{Command: []string{"/manager", "--grace-period=60"}, Args: words}}
 	},
 	"containers": func(n int) []corev1.Container {
-		return slices.Repeat([]corev1.Container{{Args: []string{"--grace-period=60"}}}, n/60)
+		return slices.Repeat([]corev1.Container{{Args: []string{"/manager", "--grace-period=60"}}}, n/60)
 	},
-	"long-scripts":   scripts(strings.Repeat("sleep 1;", shell.MaxScript/8-4)),
+	"long-scripts":   scripts(strings.Repeat("sleep 1;", shell.MaxScript/8-5)),
 	"nested-scripts": scripts(strings.Repeat("( ", shell.MaxBrackets) + "a" + strings.Repeat(" )", shell.MaxBrackets) + ";"),
 }
 
 func scripts(script string) func(int) []corev1.Container {
 	return func(n int) []corev1.Container {
-		command := []string{"sh", "-c", script + "a --grace-period=60"}
+		command := []string{"sh", "-c", script + "manager --grace-period=60"}
 		c := corev1.Container{Command: command, Lifecycle: &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: command}}}}
 		return slices.Repeat([]corev1.Container{c}, n/len(script)/2)
 	}
