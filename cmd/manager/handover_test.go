@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"io/fs"
 	"net/http/httptest"
@@ -8,7 +9,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -87,7 +90,7 @@ func TestAReportIsSavedBeforeItsEventIsWritten(t *testing.T) {
 		}
 		return err
 	}))
-	if !strings.Contains(string(saved), `"pod":"killed"`) {
+	if !strings.Contains(string(saved), `"pod":"killed"`) || strings.Contains(string(saved), `"TEXT"`) {
 		t.Errorf("the store holds %q", saved)
 	}
 }
@@ -114,28 +117,74 @@ func TestUndeliveredReportsPassToTheNextProcess(t *testing.T) {
 	}
 }
 
-// testdata/parked-v1 is the --store-dir of the first release, after one kill with
-// all four destinations down.
-func TestWhatTheFirstReleaseParkedIsDelivered(t *testing.T) {
-	k, dir := kubelet{t, cluster(t), "default"}, t.TempDir()
-	expect.NoError(t, os.CopyFS(dir, os.DirFS("testdata/parked-v1")))
-	k.recordForeignEvent()
-	bot, slack, events := &botapi.Server{}, newReceiver(t), newReceiver(t)
-	botServer := httptest.NewServer(bot)
-	defer botServer.Close()
-	o := start(t, []string{
-		"SLACK_WEBHOOK_URL=" + slack.url, "HTTP_SINK_URL=" + events.url,
-		"TELEGRAM_BOT_TOKEN=" + botapi.Token, "TELEGRAM_CHAT_ID=5", "TELEGRAM_BASE_URL=" + botServer.URL,
-	}, "--store-dir", dir, "--namespaces", k.namespace)
-	k.awaitEvent("parked")
-	expect.Eventually(t, "every destination", func() bool { return len(bot.Lines()) > 0 && len(slack.received()) > 0 && len(events.received()) > 0 })
-	o.stop()
+// With no store, only the Pod's status and the Event are left of a report.
+func TestAnAbandonedReportIsSentByTheNextProcess(t *testing.T) {
+	k, events := newKubelet(t), newReceiver(t)
+	env := []string{"HTTP_SINK_URL=" + events.url}
+	events.down.Store(true)
+	first := start(t, env, "--namespaces", k.namespace, "--grace-period=3")
+	k.create("killed")
+	k.terminate("killed", sigkill)
+	k.awaitEvent("killed")
+	first.signal()
+	expect.Error(t, first.wait(), "exit status 1")
 
-	const text = "Pod default/parked: container app of pod parked was killed at the end of its grace period of 7s. " +
-		"Make it exit on SIGTERM, or raise terminationGracePeriodSeconds."
-	event := events.received()[0]
-	if got := append(bot.Lines(), slack.received()[0].Text, event.Data.Text); !slices.Equal(got, []string{text, text, text}) {
-		t.Errorf("got %q", got)
+	events.down.Store(false)
+	for n := range 2 {
+		o := start(t, env, "--namespaces", k.namespace)
+		o.awaitLog(watching)
+		o.stop()
+		expect.Equal(t, fmt.Sprint("reports and Events after start ", n), fmt.Sprint(events.pods(), k.events()), "[killed] [killed]")
 	}
-	expect.Equal(t, "the CloudEvent's id", event.ID, "zui2ttaca6j77kek-1")
+}
+
+// Each folder is the --store-dir of an earlier release, with all four destinations
+// down. The first has one kill. The second has two stops of one Deployment, and
+// keeps each report's ID under the key "TEXT". The .txt file beside a folder lists
+// what is in it.
+func TestWhatEarlierReleasesParkedIsDeliveredWhole(t *testing.T) {
+	for folder, namespace := range map[string]string{"parked-v1": "default", "parked-v2": "golden"} {
+		t.Run(folder, func(t *testing.T) {
+			k, dir := kubelet{t, cluster(t), namespace}, t.TempDir()
+			_, err := k.api.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespace}}, metav1.CreateOptions{})
+			expect.NoError(t, client.IgnoreAlreadyExists(err))
+			expect.NoError(t, os.CopyFS(dir, os.DirFS("testdata/"+folder)))
+			k.recordForeignEvent()
+			bot, slack, events := &botapi.Server{}, newReceiver(t), newReceiver(t)
+			botServer := httptest.NewServer(bot)
+			defer botServer.Close()
+			o := start(t, []string{
+				"SLACK_WEBHOOK_URL=" + slack.url, "HTTP_SINK_URL=" + events.url,
+				"TELEGRAM_BOT_TOKEN=" + botapi.Token, "TELEGRAM_CHAT_ID=5", "TELEGRAM_BASE_URL=" + botServer.URL,
+			}, "--store-dir", dir, "--namespaces", k.namespace)
+
+			want := strings.Split(strings.TrimSpace(string(expect.Must(os.ReadFile("testdata/"+folder+".txt")))), "\n")
+			expect.Eventually(t, "every message", func() bool { return len(k.arrived(bot, slack, events)) >= len(want) })
+			o.stop()
+			expect.Equal(t, "what arrived", strings.Join(k.arrived(bot, slack, events), "\n"), strings.Join(want, "\n"))
+		})
+	}
+}
+
+// arrived returns a line for each message at each destination, sorted.
+func (k kubelet) arrived(bot *botapi.Server, slack, events *receiver) (lines []string) {
+	for _, line := range bot.Lines() {
+		lines = append(lines, "Telegram: "+line)
+	}
+	for _, p := range slack.received() {
+		for _, line := range strings.FieldsFunc(p.Text, func(r rune) bool { return r == '\n' }) {
+			lines = append(lines, "Slack: "+line)
+		}
+	}
+	for _, p := range events.received() {
+		lines = append(lines, fmt.Sprintf("HTTP: %s %s", p.ID, expect.Must(json.Marshal(p.Data))))
+	}
+	list, err := k.api.EventsV1().Events(k.namespace).List(k.tb.Context(), metav1.ListOptions{FieldSelector: "reportingController=lastcall-watchdog"})
+	expect.NoError(k.tb, err)
+	for _, e := range list.Items {
+		lines = append(lines, fmt.Sprintf("Event: %s %s %s %s/%s %s %s %s",
+			e.Name, e.EventTime.UTC().Format(time.RFC3339Nano), e.Reason, e.Regarding.Kind, e.Regarding.Name, e.Related.Name, e.Related.FieldPath, e.Note))
+	}
+	slices.Sort(lines)
+	return lines
 }

@@ -61,7 +61,7 @@ func TestReportsReachEveryDestination(t *testing.T) {
 		"Deployment " + k.namespace + "/checkout: container app of pod killed was killed at the end of its grace period of 7s. " +
 			"Make it exit on SIGTERM, or raise terminationGracePeriodSeconds.",
 		"Deployment " + k.namespace + "/checkout: container app of pod overran overran the shutdown ceiling set by its grace period of 7s. " +
-			`Make what overran finish sooner, or raise terminationGracePeriodSeconds. Overran: "<!channel>?@everyone %d".`,
+			`Make "<!channel>?@everyone %d" finish sooner, or raise terminationGracePeriodSeconds. Overran: "<!channel>?@everyone %d".`,
 	}
 	got := map[string][]string{"Telegram": bot.Lines()}
 	for _, m := range bot.Messages() {

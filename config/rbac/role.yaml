@@ -31,3 +31,5 @@ rules:
   - events
   verbs:
   - create
+  - get
+  - patch

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -13,7 +14,9 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 
+	"github.com/lastcall-k8s/lastcall/cmd/internal/shell"
 	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/incident"
+	"github.com/lastcall-k8s/lastcall/internal/podspec"
 )
 
 // pageSize is how many whole objects a list holds in memory at once.
@@ -98,6 +101,18 @@ func trimmedPod(pod *corev1.Pod) corev1.Pod {
 		kept.Labels = only(pod.Labels, appsv1.DefaultDeploymentUniqueLabelKey)
 		kept.Annotations = only(pod.Annotations, incident.MuteAnnotation)
 		kept.Spec.TerminationGracePeriodSeconds = pod.Spec.TerminationGracePeriodSeconds
+		kept.Spec.Containers = preStopHooks(pod)
+	}
+	return kept
+}
+
+// preStopHooks returns the containers that have one, with only the time that it sleeps.
+func preStopHooks(pod *corev1.Pod) (kept []corev1.Container) {
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		if podspec.PreStop(&c) != nil {
+			sleep := &corev1.SleepAction{Seconds: int64(shell.PreStopSleep(&c) / time.Second)}
+			kept = append(kept, corev1.Container{Name: c.Name, Lifecycle: &corev1.Lifecycle{PreStop: &corev1.LifecycleHandler{Sleep: sleep}}})
+		}
 	}
 	return kept
 }

@@ -51,3 +51,16 @@ func TestListKeepsOnlyNamesFromEveryPage(t *testing.T) {
 		t.Errorf("half a list gave %v", err)
 	}
 }
+
+func TestADeletedPodKeepsTheSleepOfItsHooks(t *testing.T) {
+	withHook := func(hook corev1.LifecycleHandler) []corev1.Container {
+		return []corev1.Container{{Name: "app", Lifecycle: &corev1.Lifecycle{PreStop: &hook}}}
+	}
+	pod := cached(deleted(30), killed(32), func(p *corev1.Pod) {
+		p.Spec.Containers = withHook(corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", "sleep 40"}}})
+	})
+	trim(pod) // This is the second time.
+	if want := withHook(corev1.LifecycleHandler{Sleep: &corev1.SleepAction{Seconds: 40}}); !reflect.DeepEqual(pod.Spec.Containers, want) {
+		t.Errorf("got %v", pod.Spec.Containers)
+	}
+}

@@ -12,8 +12,9 @@ import (
 const (
 	// maxHistograms bounds the combinations of labels. Each makes six series.
 	maxHistograms = 2000
-	// linger gives Prometheus time to scrape the last stop of a workload that is gone.
-	linger = 5 * time.Minute
+	// linger keeps the series of a workload that has no Pods. The shipped alerts look
+	// 45 minutes back, and would miss the first stop of a series that came back sooner.
+	linger = time.Hour
 )
 
 // stopMetrics measures the stops during deletions. It is not safe for

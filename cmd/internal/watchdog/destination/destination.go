@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
@@ -21,15 +19,11 @@ import (
 // syncAfter is how long a message waits for its destination before it is saved.
 const syncAfter = time.Second
 
-var reportsTotal = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
-	Name: "lastcall_watchdog_reports_total",
-	Help: "Containers that did not stop cleanly.",
-}, []string{"namespace", "reason"})
-
 // Set is all the destinations. Each has its own queue, so that one that is down
 // does not stop the others. An incident's Event is its receipt.
 type Set struct {
 	log    logr.Logger
+	total  *reportCounter
 	events *events
 	chats  *folder
 	http   *flush.Queue[httpMessage] // nil if not configured
@@ -47,7 +41,7 @@ func New(mgr ctrl.Manager, opts *Options, installation string) (*Set, error) {
 		return nil, err
 	}
 
-	s := &Set{log: mgr.GetLogger().WithName("watchdog")}
+	s := &Set{log: mgr.GetLogger().WithName("watchdog"), total: newReportCounter()}
 	all := &queues{mgr: mgr, log: s.log, opts: flush.QueueOptions{Store: store}}
 	if store != nil {
 		all.opts.SyncAfter = syncAfter
@@ -66,7 +60,7 @@ func New(mgr ctrl.Manager, opts *Options, installation string) (*Set, error) {
 	}
 	// lastcall: this hook runs when no more reports can come, and before the queues close.
 	counts := flush.NewRunnable("chat counts", flush.AfterDrain(s.chats))
-	return s, errors.Join(all.err, mgr.Add(s.events.queue), mgr.Add(counts))
+	return s, errors.Join(all.err, metrics.Registry.Register(s.total), mgr.Add(s.events.queue), mgr.Add(s.events.confirmations), mgr.Add(counts))
 }
 
 // queues holds the queues of the destinations outside the cluster.
@@ -92,11 +86,14 @@ func addQueue[T any](all *queues, name string, sink flush.Sink[T]) *flush.Queue[
 	return queue
 }
 
-// sync waits until what has been sent is delivered or saved, or ctx ends.
-func (all *queues) sync(ctx context.Context) {
+// sync returns nil once what has been sent is delivered or saved.
+func (all *queues) sync(ctx context.Context) error {
 	for _, sync := range all.syncs {
-		_ = sync(ctx) // A queue logs its own trouble.
+		if err := sync(ctx); err != nil {
+			return err
+		}
 	}
+	return nil
 }
 
 func send[T any](queue *flush.Queue[T], message T) {
@@ -110,9 +107,9 @@ func (s *Set) Report(i incident.Incident) {
 	s.log.Info("Container did not stop cleanly", "reason", i.Reason, "namespace", i.Namespace,
 		"workload", i.Workload.Kind+"/"+i.Workload.Name, "pod", i.Pod, "container", i.Container,
 		"gracePeriod", (time.Duration(i.GracePeriodSeconds) * time.Second).String(), "id", i.ID, "text", i.Text)
-	reportsTotal.WithLabelValues(i.Namespace, string(i.Reason)).Inc()
+	s.total.count(i)
 	s.chats.add(i)
-	send(s.http, httpMessageOf(i))
+	send(s.http, httpMessage{Incident: i})
 	s.events.record(i) // This comes last, because the Event waits for the messages above.
 }
 

@@ -14,6 +14,7 @@ import (
 	eventsv1 "k8s.io/api/events/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	eventsclient "k8s.io/client-go/kubernetes/typed/events/v1"
 	"k8s.io/client-go/rest"
 
@@ -23,13 +24,15 @@ import (
 	"github.com/lastcall-k8s/lastcall/internal/apiconfig"
 )
 
-// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create
+// +kubebuilder:rbac:groups=events.k8s.io,resources=events,verbs=create;get;patch
 
 const (
 	reporter     = "lastcall-watchdog"
 	eventWorkers = 8
 	// maxEventDelay bounds an Event's wait for a destination that is down.
 	maxEventDelay = 5 * time.Second
+	// undelivered is the annotation of an Event that is not yet a receipt.
+	undelivered = "lastcall-k8s.github.io/undelivered"
 	// The API server refuses longer values.
 	maxNoteBytes     = 1024
 	maxInstanceBytes = 128
@@ -38,17 +41,16 @@ const (
 // events writes one Event for each incident, under a name that every replica
 // derives in the same way.
 //
-// The Event tells other replicas that the incident has been reported. So it is
-// written only after the other destinations' messages are delivered or saved.
+// The Event is the incident's receipt: it tells other processes that they need not
+// report it. That is true only once the other destinations' messages are delivered
+// or saved. If that takes long, the Event is written with the annotation
+// [undelivered], which a confirmation removes later.
 type events struct {
 	client                 eventsclient.EventsGetter
 	queue                  *flush.Queue[eventMessage]
+	confirmations          *flush.Queue[types.NamespacedName]
 	installation, instance string
-	syncOthers             func(context.Context)
-
-	// stopping ends at the shutdown, which itself delivers or parks the other messages.
-	stopping context.Context
-	stop     context.CancelFunc
+	syncOthers             func(context.Context) error
 }
 
 // eventMessage and the queue's name are those of the first release, so that the
@@ -57,14 +59,16 @@ type eventMessage struct {
 	Event eventsv1.Event `json:"event"`
 }
 
-func newEvents(cfg *rest.Config, installation string, opts flush.QueueOptions, syncOthers func(context.Context)) (*events, error) {
+func newEvents(cfg *rest.Config, installation string, opts flush.QueueOptions, syncOthers func(context.Context) error) (*events, error) {
 	client, err := eventsclient.NewForConfig(apiconfig.Unthrottled(cfg))
 	if err != nil {
 		return nil, err
 	}
 	host, _ := os.Hostname() // The instance is valid without it.
 	e := &events{client: client, installation: installation, instance: cut(reporter+"-"+host, maxInstanceBytes), syncOthers: syncOthers}
-	e.stopping, e.stop = context.WithCancel(context.Background())
+	if e.confirmations, err = flush.NewQueue("confirmations/"+reporter, flush.SinkFunc[types.NamespacedName](e.confirm), opts); err != nil {
+		return nil, err
+	}
 	opts.Workers = eventWorkers
 	e.queue, err = flush.NewQueue("events/"+reporter, flush.SinkFunc[eventMessage](e.deliver), opts)
 	return e, err
@@ -76,6 +80,10 @@ func (e *events) record(i incident.Incident) { send(e.queue, eventMessage{*e.eve
 // on the workload of a Pod whose owners have just been deleted.
 func (e *events) eventOf(i incident.Incident) *eventsv1.Event {
 	sum := sha256.Sum256([]byte(e.installation + "/" + i.ID))
+	containers := "spec.containers"
+	if i.InitContainer {
+		containers = "spec.initContainers"
+	}
 	return &eventsv1.Event{
 		ObjectMeta:          metav1.ObjectMeta{Namespace: i.Namespace, Name: fmt.Sprintf("%s.%x", reporter, sum[:16])},
 		EventTime:           metav1.NowMicro(),
@@ -86,7 +94,7 @@ func (e *events) eventOf(i incident.Incident) *eventsv1.Event {
 		},
 		Related: &corev1.ObjectReference{
 			APIVersion: "v1", Kind: "Pod", Namespace: i.Namespace, Name: i.Pod, UID: i.PodUID,
-			FieldPath: "spec.containers{" + i.Container + "}",
+			FieldPath: containers + "{" + i.Container + "}",
 		},
 	}
 }
@@ -99,20 +107,40 @@ func cut(text string, limit int) string {
 func (e *events) deliver(ctx context.Context, batch []flush.Item[eventMessage]) (int, error) {
 	wait, cancel := context.WithDeadline(ctx, batch[0].Time.Add(maxEventDelay))
 	defer cancel()
-	defer context.AfterFunc(e.stopping, cancel)()
-	if wait.Err() == nil {
-		e.syncOthers(wait)
-	}
-
 	event := batch[0].Value.Event.DeepCopy()
+	isSafe := e.syncOthers(wait) == nil
+	if !isSafe {
+		metav1.SetMetaDataAnnotation(&event.ObjectMeta, undelivered, "true")
+	}
 	switch _, err := e.client.Events(event.Namespace).Create(ctx, event, metav1.CreateOptions{}); {
-	case err == nil || apierrors.IsAlreadyExists(err):
+	case err == nil && isSafe:
+		return 1, nil
+	case err == nil || apierrors.IsAlreadyExists(err): // Another process may have left it undelivered.
+		send(e.confirmations, types.NamespacedName{Namespace: event.Namespace, Name: event.Name})
 		return 1, nil
 	case refused(err):
 		return 0, flush.Permanent(err)
 	default:
 		return 0, err
 	}
+}
+
+// confirm turns Events into receipts, once the other destinations' messages are safe.
+func (e *events) confirm(ctx context.Context, batch []flush.Item[types.NamespacedName]) (int, error) {
+	if err := e.syncOthers(ctx); err != nil {
+		return 0, fmt.Errorf("waiting for the other destinations: %w", err)
+	}
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:null}}}`, undelivered)
+	for n, item := range batch {
+		switch _, err := e.client.Events(item.Value.Namespace).Patch(ctx, item.Value.Name, types.MergePatchType, patch, metav1.PatchOptions{}); {
+		case err == nil || apierrors.IsNotFound(err): // Events expire.
+		case refused(err):
+			return n, flush.Permanent(err)
+		default:
+			return n, err
+		}
+	}
+	return len(batch), nil
 }
 
 // refused reports whether the API server will not take this Event. That is usual
@@ -129,22 +157,30 @@ func refused(err error) bool {
 	return false
 }
 
-// find asks with a dry run of the write. Unlike a read, that also shows whether
-// the Event could have been written, and it needs no further permission.
+// find begins with a dry run of the write. Unlike a read, that also shows whether
+// the Event could have been written.
 func (e *events) find(ctx context.Context, i incident.Incident) relay.Receipt {
-	dryRun := metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
-	switch _, err := e.client.Events(i.Namespace).Create(ctx, e.eventOf(i), dryRun); {
-	case err == nil:
+	client, event := e.client.Events(i.Namespace), e.eventOf(i)
+	_, err := client.Create(ctx, event, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if err == nil {
 		return relay.Absent
-	case apierrors.IsAlreadyExists(err):
-		return relay.Present
+	}
+	if apierrors.IsAlreadyExists(err) {
+		event, err = client.Get(ctx, event.Name, metav1.GetOptions{})
+	}
+	switch {
 	case refused(err):
 		return relay.Impossible
+	case err != nil:
+		return relay.Unknown
+	case metav1.HasAnnotation(event.ObjectMeta, undelivered):
+		return relay.Undelivered
 	}
-	return relay.Unknown
+	return relay.Present
 }
 
+// flush drops its errors, because each queue goes on trying and reports what it loses.
 func (e *events) flush(ctx context.Context) {
-	e.stop()
-	_ = e.queue.Flush(ctx) // The queue goes on trying, and reports what it loses.
+	_ = e.queue.Flush(ctx)
+	_ = e.confirmations.Flush(ctx)
 }

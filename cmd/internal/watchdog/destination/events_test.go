@@ -19,58 +19,66 @@ import (
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 )
 
-// apiServer answers every request with one status.
+// apiServer answers every request to create an Event with one status, and others with success.
 type apiServer struct {
-	code   int
-	reason string
-	writes atomic.Int32
+	code                           int
+	reason                         string
+	writes, undelivered, confirmed atomic.Int32
 }
 
 func (s *apiServer) RoundTrip(req *http.Request) (*http.Response, error) {
-	if !req.URL.Query().Has("dryRun") {
+	code := s.code
+	switch {
+	case req.Method == http.MethodPatch:
+		s.confirmed.Add(1)
+		code = http.StatusOK
+	case req.Method == http.MethodGet:
+		code = http.StatusOK
+	case !req.URL.Query().Has("dryRun"):
 		s.writes.Add(1)
+		if strings.Contains(string(expect.Must(io.ReadAll(req.Body))), undelivered) {
+			s.undelivered.Add(1)
+		}
 	}
 	body := `{"kind":"Event","apiVersion":"events.k8s.io/v1"}`
-	if s.code != http.StatusCreated {
-		body = fmt.Sprintf(`{"kind":"Status","apiVersion":"v1","status":"Failure","code":%d,"reason":%q}`, s.code, s.reason)
+	if code > http.StatusCreated {
+		body = fmt.Sprintf(`{"kind":"Status","apiVersion":"v1","status":"Failure","code":%d,"reason":%q}`, code, s.reason)
 	}
-	return &http.Response{StatusCode: s.code, Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(strings.NewReader(body))}, nil
+	return &http.Response{StatusCode: code, Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(strings.NewReader(body))}, nil
 }
 
-// events returns a writer whose other destinations need othersTake to sync.
+// events returns a writer whose other destinations have their messages after othersTake.
 func (s *apiServer) events(t *testing.T, othersTake time.Duration) *events {
+	safeAt := time.Now().Add(othersTake)
 	e, err := newEvents(&rest.Config{Host: "http://127.0.0.1:1", Transport: s}, "ops", flush.QueueOptions{},
-		func(ctx context.Context) { _ = sleep.For(ctx, othersTake) })
+		func(ctx context.Context) error { return sleep.For(ctx, time.Until(safeAt)) })
 	expect.NoError(t, err)
-	t.Cleanup(func() { _ = e.queue.OnShutdown(t.Context()) })
+	t.Cleanup(func() {
+		_ = e.queue.OnShutdown(t.Context())
+		_ = e.confirmations.OnShutdown(t.Context())
+	})
 	return e
 }
 
-func TestAnEventWaitsForTheOtherDestinations(t *testing.T) {
-	for name, tc := range map[string]struct {
-		othersTake, want time.Duration
-		shutdown         bool
-	}{
-		"until they are safe":   {othersTake: time.Second, want: time.Second},
-		"but not for long":      {othersTake: time.Hour, want: maxEventDelay},
-		"and not at a shutdown": {othersTake: time.Hour, shutdown: true},
-	} {
+func TestAnEventIsAReceiptOnlyOnceTheOtherDestinationsAreSafe(t *testing.T) {
+	for othersTake, late := range map[time.Duration]int32{time.Second: 0, time.Hour: 100} {
 		synctest.Test(t, func(t *testing.T) {
-			api, start := &apiServer{code: http.StatusCreated}, time.Now()
-			e := api.events(t, tc.othersTake)
+			api := &apiServer{code: http.StatusCreated}
+			e, start := api.events(t, othersTake), time.Now()
+			at := func(d time.Duration, writes, undelivered, confirmed int32) {
+				t.Helper()
+				time.Sleep(d - time.Since(start))
+				synctest.Wait()
+				expect.Equal(t, fmt.Sprint("Events, undelivered ones and confirmations at ", d),
+					[3]int32{api.writes.Load(), api.undelivered.Load(), api.confirmed.Load()}, [3]int32{writes, undelivered, confirmed})
+			}
 			for n := range 100 {
 				e.record(killIn(fmt.Sprint(n)))
 			}
-			time.Sleep(tc.want - 1)
-			expect.Equal(t, name+": early writes", tc.want > 0 && api.writes.Load() > 0, false)
-			if tc.shutdown {
-				e.flush(t.Context())
-			}
-			expect.NoError(t, e.queue.Flush(t.Context()))
-			expect.Equal(t, name+": writes", api.writes.Load(), 100)
-			if took := time.Since(start); took > maxEventDelay || tc.shutdown && took > 0 {
-				t.Errorf("%s: the last Event took %v", name, took)
-			}
+			at(min(othersTake, maxEventDelay)-1, 0, 0, 0)
+			at(maxEventDelay, 100, late, 0)
+			at(time.Hour-1, 100, late, 0)
+			at(time.Hour+time.Minute, 100, late, late)
 		})
 	}
 }
@@ -110,4 +118,12 @@ func TestAnEventsNameAndNote(t *testing.T) {
 	if (&events{installation: "team"}).eventOf(kill).Name == ours.Name {
 		t.Error("another watchdog's Event would pass for our receipt")
 	}
+}
+
+func TestAnEventPointsAtItsContainer(t *testing.T) {
+	kill := killIn("web")
+	kill.Container = "proxy"
+	expect.Equal(t, "a main container", new(events).eventOf(kill).Related.FieldPath, "spec.containers{proxy}")
+	kill.InitContainer = true
+	expect.Equal(t, "a sidecar", new(events).eventOf(kill).Related.FieldPath, "spec.initContainers{proxy}")
 }

@@ -9,20 +9,10 @@ import (
 )
 
 // httpMessage is an incident as the HTTP queue holds and parks it.
-//
-// After a rollback the first release must be able to deliver it, but that release
-// has no ID and refuses unknown fields. So the ID is stored as "TEXT", ahead of
-// "text". encoding/json ignores letter case where no field matches exactly, so the
-// first release reads the ID as the text, and then overwrites it with the real one.
 type httpMessage struct {
-	StoredID string `json:"TEXT,omitempty"`
 	incident.Incident
-}
-
-func httpMessageOf(i incident.Incident) httpMessage {
-	m := httpMessage{i.ID, i}
-	m.ID = ""
-	return m
+	// StoredID is only read. An earlier release parked the ID under this key.
+	StoredID string `json:"TEXT,omitempty"`
 }
 
 // postIncidents makes each CloudEvent's id that of its incident, so that a
@@ -31,7 +21,7 @@ func postIncidents(sink flush.Sink[incident.Incident]) flush.SinkFunc[httpMessag
 	return func(ctx context.Context, batch []flush.Item[httpMessage]) (int, error) {
 		first := batch[0] // The sink posts one message a call.
 		found := first.Value.Incident
-		found.ID = first.Value.StoredID
+		found.ID = cmp.Or(found.ID, first.Value.StoredID)
 		return sink.Deliver(ctx, []flush.Item[incident.Incident]{{ID: cmp.Or(found.ID, first.ID), Time: first.Time, Value: found}})
 	}
 }

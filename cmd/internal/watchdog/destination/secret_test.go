@@ -41,7 +41,7 @@ func TestAReplacedFileIsReadAgain(t *testing.T) {
 	telegram, slack, events := expect.Must(opts.telegram()), expect.Must(opts.slack()), expect.Must(opts.http())
 	text := []flush.Item[string]{{ID: "1", Value: "text"}}
 	post := func(i incident.Incident) string {
-		_, err := events.Deliver(t.Context(), []flush.Item[httpMessage]{{ID: "from-the-queue", Value: httpMessageOf(i)}})
+		_, err := events.Deliver(t.Context(), []flush.Item[httpMessage]{{ID: "from-the-queue", Value: httpMessage{Incident: i}}})
 		expect.Error(t, err, "401")
 		return <-requests
 	}

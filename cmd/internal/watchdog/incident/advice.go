@@ -2,11 +2,14 @@ package incident
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 	"unicode"
 
+	"github.com/lastcall-k8s/lastcall/cmd/internal/shell"
+	"github.com/lastcall-k8s/lastcall/internal/podspec"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
 
@@ -29,13 +32,7 @@ func (s Stop) explain(reason Reason, report manager.Report) string {
 	grace := s.gracePeriod()
 	switch reason {
 	case GracePeriodExceeded:
-		advice := "Make it exit on SIGTERM, or "
-		if report.Outcome == manager.OutcomeStopping {
-			advice = "lastcall was still shutting down and expected more time: let it read its own Pod, lower LASTCALL_GRACE_PERIOD, or "
-		} else if report.Outcome != "" {
-			advice = "It stayed after lastcall had shut down: exit as soon as Start returns, or "
-		}
-		return "was killed at the end of " + grace + ". " + advice + raise
+		return "was killed at the end of " + grace + ". " + s.adviceOnKill(report) + raise
 	case KilledDuringShutdown:
 		return "was killed while stopping, before the end of " + grace +
 			". Make it exit sooner on SIGTERM, and look for a node shutdown or another sender of SIGKILL."
@@ -49,10 +46,36 @@ func (s Stop) explain(reason Reason, report manager.Report) string {
 		return "abandoned messages that it could not deliver within " + grace + ". Mend the destination, give the queue a Store, or " +
 			raise + s.shortfall(report)
 	case ShutdownOverran:
-		return "overran the shutdown ceiling set by " + grace + ". Make what overran finish sooner, or " + raise + s.shortfall(report)
+		return "overran the shutdown ceiling set by " + grace + ". Make " + firstOverrun(report) + " finish sooner, or " + raise + s.shortfall(report)
 	default:
 		return fmt.Sprintf("stopped with an error and exit code %d, within %s. Look in its log for the error.", s.State.ExitCode, grace)
 	}
+}
+
+// adviceOnKill ends in "or ", for the advice that always holds.
+func (s Stop) adviceOnKill(report manager.Report) string {
+	c := podspec.Container(s.Pod, s.Container)
+	hasHook := c != nil && podspec.PreStop(c) != nil
+	switch {
+	case hasHook && shell.UsesUp(shell.PreStopSleep(c), s.Grace):
+		return "Its preStop hook sleeps through that time. Shorten the hook, or "
+	case report.Outcome == manager.OutcomeStopping:
+		return "lastcall was still shutting down and expected more time: let it read its own Pod, lower LASTCALL_GRACE_PERIOD, or "
+	case report.Outcome != "":
+		return "It stayed after lastcall had shut down: exit as soon as Start returns, or "
+	case hasHook:
+		return "Its preStop hook counts toward that time. Shorten the hook, make the program exit on SIGTERM, or "
+	}
+	return "Make it exit on SIGTERM, or "
+}
+
+func firstOverrun(report manager.Report) string {
+	for _, p := range report.Participants {
+		if p.Outcome == manager.OutcomeOverran {
+			return fmt.Sprintf("%q", plain(p.Name, maxName))
+		}
+	}
+	return "what overran"
 }
 
 // explainSidecar is for a sidecar that was killed because a main container
@@ -72,21 +95,32 @@ func (s Stop) shortfall(report manager.Report) string {
 		"or no permission to read its own Pod.", had)
 }
 
-// details names what a report blames, in up to three sentences.
+// details names what a report blames, in up to four sentences.
 func details(report manager.Report) []string {
-	var abandoned []string
+	var abandoned, rejected []string
 	for _, q := range report.Queues {
+		const format = "%d message(s) in queue %q"
 		if q.Abandoned > 0 {
-			abandoned = append(abandoned, fmt.Sprintf("%d message(s) in queue %q", q.Abandoned, plain(q.Name, maxName)))
+			abandoned = append(abandoned, fmt.Sprintf(format, q.Abandoned, plain(q.Name, maxName)))
+		}
+		if q.Rejected > 0 {
+			rejected = append(rejected, fmt.Sprintf(format, q.Rejected, plain(q.Name, maxName)))
 		}
 	}
 	names := map[manager.Outcome][]string{}
 	for _, p := range report.Participants {
-		names[p.Outcome] = append(names[p.Outcome], fmt.Sprintf("%q", plain(p.Name, maxName)))
+		name := fmt.Sprintf("%q", plain(p.Name, maxName))
+		if count := leadingCount.FindString(p.Detail); count != "" {
+			name += " (" + count + ")"
+		}
+		names[p.Outcome] = append(names[p.Outcome], name)
 	}
-	return slices.Concat(sentence("Abandoned", abandoned),
+	return slices.Concat(sentence("Abandoned", abandoned), sentence("Rejected", rejected),
 		sentence("Overran", names[manager.OutcomeOverran]), sentence("Failed", names[manager.OutcomeFailed]))
 }
+
+// leadingCount finds "3 request(s) cut" in a detail, and leaves out the routes after it.
+var leadingCount = regexp.MustCompile(`^\d{1,9} [a-zA-Z() ]{1,40}`)
 
 func sentence(label string, entries []string) []string {
 	if len(entries) == 0 {

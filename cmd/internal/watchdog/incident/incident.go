@@ -36,8 +36,7 @@ var reasonOfOutcome = map[manager.Outcome]Reason{
 }
 
 // Incident is one bad stop of one container. Its JSON form is what HTTP
-// receivers get. A store keeps it too, and the first release refuses a stored
-// message that has a field that it does not know.
+// receivers get, and what a store keeps.
 type Incident struct {
 	// ID is the same on every replica that sees the stop. An incident that the
 	// first release parked has none.
@@ -51,6 +50,8 @@ type Incident struct {
 	GracePeriodSeconds int64     `json:"gracePeriodSeconds"`
 	// Text says all of the above, and what to change.
 	Text string `json:"text"`
+	// InitContainer is true for a native sidecar too.
+	InitContainer bool `json:"-"`
 }
 
 // Workload is the object whose spec a person would edit.
@@ -101,7 +102,7 @@ func Of(s Stop) (Incident, bool) {
 	text := fmt.Sprintf("%v: container %s of pod %s %s", s.Workload.In(s.Pod.Namespace), s.Container, s.Pod.Name, explanation)
 	return Incident{
 		ID: s.id(), Reason: reason, Namespace: s.Pod.Namespace, Workload: s.Workload.printable(),
-		Pod: s.Pod.Name, PodUID: s.Pod.UID, Container: s.Container,
+		Pod: s.Pod.Name, PodUID: s.Pod.UID, Container: s.Container, InitContainer: s.isInitContainer(),
 		GracePeriodSeconds: int64(s.Grace / time.Second),
 		Text:               strings.Join(append([]string{text}, details(report)...), " "),
 	}, true

@@ -34,12 +34,21 @@ func undeleted(s Stop) Stop {
 	return s
 }
 
+func hooked(s Stop, command ...string) Stop {
+	hook := &corev1.LifecycleHandler{Exec: &corev1.ExecAction{Command: command}}
+	s.Pod.Spec.Containers = []corev1.Container{{Name: s.Container, Lifecycle: &corev1.Lifecycle{PreStop: hook}}}
+	return s
+}
+
 func TestOf(t *testing.T) {
 	const (
-		stopping  = `{"lastcall":1,"outcome":"shutting down"}` + "\n"
-		finished  = `{"lastcall":1,"outcome":"finished"}`
-		failed    = `{"lastcall":1,"outcome":"failed","participants":[{"name":"commit","outcome":"failed"}]}`
-		overran   = `{"lastcall":1,"outcome":"overran","participants":[{"name":"traces","outcome":"overran"},{"name":"web","outcome":"finished"}]}`
+		stopping = `{"lastcall":1,"outcome":"shutting down"}` + "\n"
+		finished = `{"lastcall":1,"outcome":"finished"}`
+		failed   = `{"lastcall":1,"outcome":"failed","participants":[{"name":"commit","outcome":"failed"}]}`
+		overran  = `{"lastcall":1,"outcome":"overran","participants":[{"name":"traces","outcome":"overran"},{"name":"web","outcome":"finished"}]}`
+		cut      = `{"lastcall":1,"outcome":"overran","participants":[{"name":"web","outcome":"overran","detail":"3 request(s) cut: 3 on /orders"}],` +
+			`"unprotected":[{"kind":"goroutine","name":"main.notify","count":20},{"kind":"port","name":"9090"}]}`
+		rejected  = `{"lastcall":1,"outcome":"finished","queues":[{"name":"alerts","rejected":2}],"unprotected":[{"kind":"port","name":"9090"}]}`
 		abandoned = `{"lastcall":1,"outcome":"abandoned","queues":[{"name":"alerts","abandoned":7},{"name":"fine"}],` +
 			`"participants":[{"name":"traces","outcome":"overran"}]}`
 	)
@@ -59,6 +68,10 @@ func TestOf(t *testing.T) {
 		"OOM in mid-shutdown":        {stop(137, "OOMKilled", 0, stopping), ShutdownUnfinished, "memory limit"},
 		"overran":                    {stop(1, "Error", time.Second, overran), ShutdownOverran, `Overran: "traces".`},
 		"abandoned, with exit 0":     {stop(0, "Completed", 0, abandoned), MessagesAbandoned, `queue "alerts". Overran: "traces".`},
+		"requests cut":               {stop(1, "Error", 0, cut), ShutdownOverran, `Make "web" finish sooner, or raise terminationGracePeriodSeconds. Overran: "web" (3 request(s) cut).`},
+		"killed after rejections":    {stop(137, "Error", 0, rejected), GracePeriodExceeded, `Rejected: 2 message(s) in queue "alerts".`},
+		"killed in a long hook":      {hooked(stop(137, "Error", -2*time.Second, stopping), "sleep", "90"), GracePeriodExceeded, "Its preStop hook sleeps through that time. Shorten the hook, or raise"},
+		"killed with another hook":   {hooked(stop(137, "Error", 0, ""), "/drain"), GracePeriodExceeded, "Its preStop hook counts toward that time"},
 		"failed":                     {stop(1, "Error", 0, failed), ShutdownFailed, `Look in its log for the error. Failed: "commit".`},
 		"behind a runtime's message": {stop(1, "Error", 0, "{runtime}: said this: "+overran), ShutdownOverran, `Overran: "traces".`},
 		"cut by the kubelet":         {stop(1, "Error", 0, overran[:len(overran)-20]), ShutdownOverran, `Overran: "traces".`},
@@ -177,7 +190,7 @@ func TestASidecarIsNotBlamedForTheMainContainer(t *testing.T) {
 		s := stop(137, "Error", -2*time.Second, "")
 		s.Pod.Status.InitContainerStatuses = []corev1.ContainerStatus{{Name: s.Container}}
 		s.Pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "quick", State: ended(0, time.Minute)}, {Name: "main", State: tc.main}}
-		if got, found := Of(s); found != (tc.says != "") || !strings.Contains(got.Text, tc.says) {
+		if got, found := Of(s); found != (tc.says != "") || got.InitContainer != found || !strings.Contains(got.Text, tc.says) {
 			t.Errorf("%s: got %q, want %q", name, got.Text, tc.says)
 		}
 	}

@@ -106,12 +106,15 @@ func (s Stop) kill() Reason {
 	return ""
 }
 
+func (s Stop) isInitContainer() bool {
+	return slices.ContainsFunc(s.Pod.Status.InitContainerStatuses, func(c corev1.ContainerStatus) bool { return c.Name == s.Container })
+}
+
 // lateMainContainer returns, for the stop of a native sidecar, a main container
 // that ran until the deadline. The kubelet signals a sidecar only after the main
 // containers have ended, so such a sidecar had no time of its own.
 func (s Stop) lateMainContainer() (late *corev1.ContainerStatus) {
-	isThis := func(c corev1.ContainerStatus) bool { return c.Name == s.Container }
-	if !slices.ContainsFunc(s.Pod.Status.InitContainerStatuses, isThis) {
+	if !s.isInitContainer() {
 		return nil
 	}
 	for _, main := range s.Pod.Status.ContainerStatuses {

@@ -8,10 +8,11 @@
 //   - A standby holds each incident, and treats it in the same way if it becomes
 //     the leader.
 //   - A standby reports an incident that still has no receipt after 30 s. That
-//     covers a new leader that started too late to see it.
+//     covers a new leader that started too late to see it. It waits 10 minutes for
+//     a leader that is known to be waiting for a destination.
 //
-// An incident is reported twice only if a replica dies between the report and the
-// receipt, or if the receipt cannot be written or read.
+// An incident is reported twice only if a replica stops or waits that long between
+// the report and the receipt, or if the receipt cannot be written or read.
 package relay
 
 import (
@@ -32,7 +33,7 @@ const (
 	// overdue is longer than a leader needs for a receipt, and than a crashed
 	// leader's lease lasts.
 	overdue = 30 * time.Second
-	// A standby that cannot read receipts holds an incident for at most maxAge.
+	// A standby that cannot read a receipt, or finds it undelivered, holds an incident for at most maxAge.
 	maxAge  = 10 * time.Minute
 	maxHeld = 10_000
 
@@ -52,6 +53,9 @@ const (
 	Unknown Receipt = iota
 	Present
 	Absent
+	// Undelivered means that a process has reported the incident, but holds the
+	// report only in memory, or has lost it.
+	Undelivered
 	// Impossible means that this incident can have no receipt, as in a namespace
 	// that is being deleted.
 	Impossible
@@ -164,10 +168,10 @@ func (r *Relay) standBy(ctx context.Context) {
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		batch := r.takeOverdue()
 		for i, receipt := range r.receipts(ctx, batch) {
-			switch {
-			case receipt == Absent:
+			switch isOld := time.Since(batch[i].since) >= maxAge; {
+			case receipt == Absent, receipt == Undelivered && isOld:
 				r.to.Report(batch[i].Incident)
-			case receipt == Unknown && time.Since(batch[i].since) < maxAge:
+			case (receipt == Unknown || receipt == Undelivered) && !isOld:
 				r.mu.Lock()
 				r.hold(batch[i])
 				r.mu.Unlock()

@@ -211,6 +211,16 @@ func TestStandbys(t *testing.T) {
 		expect.Equal(t, "held", w.after(time.Minute, "held"), 1)
 		expect.Equal(t, "too old", w.after(0, "too old"), 0)
 	})
+	scenario(t, "it takes over an undelivered report as the leader, or after a long wait", func(t *testing.T, w *world, start func() *replica) {
+		w.set(always(Undelivered))
+		r := start()
+		see("old", r)
+		expect.Equal(t, "while the leader may deliver it", w.after(maxAge-time.Minute, "old"), 0)
+		see("new", r)
+		expect.Equal(t, "after that", w.after(2*time.Minute+time.Second, "old"), 1)
+		r.elect()
+		expect.Equal(t, "as the leader", w.after(time.Second, "new"), 1)
+	})
 	scenario(t, "it holds a bounded number", func(t *testing.T, _ *world, start func() *replica) {
 		r := start()
 		for range maxHeld + 10 {
