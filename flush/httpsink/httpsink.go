@@ -15,7 +15,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -24,7 +23,6 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/internal/post"
-	"github.com/lastcall-k8s/lastcall/flush/internal/recent"
 	"github.com/lastcall-k8s/lastcall/internal/setting"
 )
 
@@ -34,10 +32,6 @@ const (
 	defaultSource = "/lastcall"
 	defaultType   = "io.github.lastcall-k8s.message"
 )
-
-// maxDeferrals is how often a receiver may put off one message before that counts
-// as a refusal. With the queue's backoff it takes about a minute.
-const maxDeferrals = 9
 
 // Options are the settings of a [Sink]. Whitespace around a value is ignored, and
 // so are quotes around the URL and around an Authorization header.
@@ -60,7 +54,6 @@ type Options struct {
 type Sink[T any] struct {
 	endpoint          *post.Endpoint
 	source, eventType string
-	deferrals         *recent.Map[string, int] // by message ID
 }
 
 // New checks opts and returns a sink. It makes no call.
@@ -68,7 +61,6 @@ func New[T any](opts Options) (*Sink[T], error) {
 	s := &Sink[T]{
 		source:    cmp.Or(strings.TrimSpace(opts.Source), defaultSource),
 		eventType: cmp.Or(strings.TrimSpace(opts.Type), defaultType),
-		deferrals: &recent.Map[string, int]{},
 	}
 	u, urlErr := post.ParseURL("URL", opts.URL)
 	header, headerErr := cleanHeader(opts.Header)
@@ -134,39 +126,11 @@ func (s *Sink[T]) Deliver(ctx context.Context, batch []flush.Item[T]) (int, erro
 		return 0, err
 	}
 	if answer.Successful() {
-		s.deferrals.Delete(item.ID)
 		return 1, nil
 	}
-	return 0, s.classify(item.ID, answer)
-}
-
-// classify returns the error that tells the queue what to do about a message.
-func (s *Sink[T]) classify(id string, answer post.Answer) error {
-	err := s.endpoint.Describe(answer.Status, string(answer.Body))
-	switch {
-	case answer.Transient():
-		err = answer.Failed(err)
-	case !slices.Contains(blamesMessage, answer.Status):
+	err = s.endpoint.Describe(answer.Status, "")
+	if answer.NeedsRepair() {
 		err = flush.BadDestination(err)
-	case defers(answer) && s.deferrals.Get(id) < maxDeferrals:
-		s.deferrals.Set(id, s.deferrals.Get(id)+1)
-	default:
-		return post.Refused(err)
 	}
-	if wait := answer.RetryAfter(); wait > 0 {
-		return flush.RetryAfter(err, wait)
-	}
-	return err
-}
-
-var blamesMessage = []int{
-	http.StatusBadRequest, http.StatusConflict, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity,
-}
-
-// defers tells whether an answer that blames the message may mean "not now". A
-// receiver can answer 409 while it still works on an earlier attempt, and HTTP
-// defines a 413 with Retry-After as temporary.
-func defers(answer post.Answer) bool {
-	return answer.Status == http.StatusConflict ||
-		answer.Status == http.StatusRequestEntityTooLarge && answer.Header.Get("Retry-After") != ""
+	return 0, answer.Mark(err, answer.RetryAfter())
 }

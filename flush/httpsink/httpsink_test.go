@@ -85,56 +85,30 @@ func TestAnswersAreClassified(t *testing.T) {
 		statuses   []int
 		retryAfter string
 		want       sinktest.Mark
+		doubt      fault.Doubt
 	}{
-		{[]int{200, 201, 202, 204}, "", nil},
-		{[]int{400, 413, 422}, "", flush.Permanent},
-		{[]int{400, 422}, "120", flush.Permanent},
-		{[]int{409}, "", sinktest.Unmarked},
-		{[]int{409, 413}, "120", sinktest.After(2 * time.Minute)},
-		{[]int{301, 307, 401, 403, 404, 405, 410, 415}, "", flush.BadDestination},
-		{[]int{408, 429, 500, 502, 503, 504}, "", sinktest.Unmarked},
-		{[]int{429, 503}, "120", sinktest.After(2 * time.Minute)},
-		{[]int{429, 503}, "Sat, 01 Jan 2000 00:03:00 GMT", sinktest.After(3 * time.Minute)}, // the fake clock starts that day
+		{[]int{200, 201, 202, 204}, "", nil, fault.Certain},
+		{[]int{400, 408, 409, 413, 422}, "", sinktest.Unmarked, fault.Refusal},
+		{[]int{409, 413, 500}, "120", sinktest.After(2 * time.Minute), fault.Failure},
+		{[]int{401, 403, 404, 405, 410, 415}, "", flush.BadDestination, fault.Refusal},
+		{[]int{301, 307}, "", flush.BadDestination, fault.Failure},
+		{[]int{500, 502, 503, 504}, "", sinktest.Unmarked, fault.Failure},
+		{[]int{429}, "", sinktest.Unmarked, fault.Certain},
+		{[]int{429, 503}, "120", sinktest.After(2 * time.Minute), fault.Certain},
+		{[]int{429, 503}, "Sat, 01 Jan 2000 00:03:00 GMT", sinktest.After(3 * time.Minute), fault.Certain}, // the fake clock starts that day
 	} {
 		for _, status := range c.statuses {
 			synctest.Test(t, func(t *testing.T) {
-				client := sinktest.Answering(status, c.retryAfter, "about SECRET-key and SECRET-header")
+				client := sinktest.Answering(status, c.retryAfter, "the receiver's words")
 				n, err := newSink[int](t, client).Deliver(t.Context(), sinktest.Items(1))
 				if c.want != nil {
 					sinktest.WantMark(t, err, c.want)
 				}
-				if ok := c.want == nil; (n == 1) != ok || (err == nil) != ok || strings.Contains(fmt.Sprint(err), "SECRET") {
-					t.Errorf("%d: got %d, %v", status, n, err)
+				if ok := c.want == nil; (n == 1) != ok || (err == nil) != ok || fault.Of(err) != c.doubt || strings.Contains(fmt.Sprint(err), "words") {
+					t.Errorf("%d: got %d, %v with the doubt %d", status, n, err, fault.Of(err))
 				}
 			})
 		}
-	}
-}
-
-func TestAMessageIsDeferredOnlySoOften(t *testing.T) {
-	for status, retryAfter := range map[int]string{409: "", 413: "2"} {
-		synctest.Test(t, func(t *testing.T) {
-			calls := map[string]int{}
-			q, _ := sinktest.Queue(t, newSink[string](t, sinktest.Client(func(w http.ResponseWriter, r *http.Request) {
-				var event struct{ Data string }
-				if err := json.NewDecoder(r.Body).Decode(&event); err != nil {
-					t.Error(err)
-				}
-				if calls[event.Data]++; event.Data == "never" || event.Data == "later" && calls["later"] <= 3 {
-					w.Header().Set("Retry-After", retryAfter)
-					w.WriteHeader(status)
-				}
-			})), flush.QueueOptions{})
-			start := time.Now()
-			sinktest.Send(t, q, "later", "never", "at once")
-			sinktest.Drain(t, q)
-			if stats, took := q.Stats(), time.Since(start); stats.Delivered != 2 || stats.Rejected != 1 || took > 2*time.Minute {
-				t.Errorf("%d: got %+v after %v", status, stats, took)
-			}
-			if calls["later"] != 4 || calls["never"] < 10 || calls["at once"] != 1 {
-				t.Errorf("%d: got the calls %v", status, calls)
-			}
-		})
 	}
 }
 
@@ -147,7 +121,7 @@ func TestAValueThatIsNotJSONIsRejectedWithoutACall(t *testing.T) {
 func TestARetryKeepsItsID(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var ids, data []string
-		statuses := []int{503, 200, 400, 200}
+		statuses := []int{503, 200, 200}
 		q, _ := sinktest.Queue(t, newSink[string](t, sinktest.Client(func(w http.ResponseWriter, r *http.Request) {
 			var event struct{ ID, Data string }
 			if err := json.NewDecoder(r.Body).Decode(&event); err != nil {
@@ -156,28 +130,10 @@ func TestARetryKeepsItsID(t *testing.T) {
 			w.WriteHeader(statuses[len(ids)])
 			ids, data = append(ids, event.ID), append(data, event.Data)
 		})), flush.QueueOptions{})
-		sinktest.Send(t, q, "a", "bad", "c")
+		sinktest.Send(t, q, "a", "b")
 		sinktest.Drain(t, q)
-		if !slices.Equal(data, []string{"a", "a", "bad", "c"}) || ids[0] != ids[1] || ids[1] == ids[2] || ids[2] == ids[3] {
+		if !slices.Equal(data, []string{"a", "a", "b"}) || ids[0] != ids[1] || ids[1] == ids[2] {
 			t.Errorf("got %q with IDs %q", data, ids)
 		}
-		if stats := q.Stats(); stats.Delivered != 2 || stats.Rejected != 1 {
-			t.Errorf("got %+v", stats)
-		}
 	})
-}
-
-func TestOnlySomeAnswersLeaveTheBlameInDoubt(t *testing.T) {
-	for want, statuses := range map[fault.Doubt][]int{
-		fault.Refusal: {400, 413, 422},
-		fault.Failure: {500, 507},
-		fault.Certain: {401, 404, 408, 409, 429, 502, 503, 504},
-	} {
-		for _, status := range statuses {
-			_, err := newSink[int](t, sinktest.Answering(status, "", "")).Deliver(t.Context(), sinktest.Items(1))
-			if got := fault.Of(err); got != want {
-				t.Errorf("%d: the doubt is %d, want %d", status, got, want)
-			}
-		}
-	}
 }

@@ -6,19 +6,27 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/internal/chat"
 	"github.com/lastcall-k8s/lastcall/flush/internal/post"
 )
 
-// These reasons say whose fault it is, whatever the status.
+// maxWait bounds Retry-After, which Discord gives in milliseconds. If a chat does
+// want a longer pause, it says so again.
+const maxWait = time.Minute
+
+// These are Slack's reasons. Any other words stay out of errors.
 var (
 	textFaults        = []string{"msg_too_long", "no_text"}
 	destinationFaults = []string{
-		"action_prohibited", "channel_is_archived", "channel_not_found", "invalid_token", "no_active_hooks", "no_service",
-		"no_service_id", "no_team", "posting_to_general_channel_denied", "team_disabled", "user_not_found",
+		"action_prohibited", "channel_is_archived", "channel_not_found", "invalid_auth", "invalid_token", "no_active_hooks",
+		"no_service", "no_service_id", "no_team", "not_authed", "not_in_channel", "posting_to_general_channel_denied",
+		"team_disabled", "user_not_found",
 	}
+	rateLimits  = []string{"rate_limited", "ratelimited"}
+	knownFaults = slices.Concat(textFaults, destinationFaults, rateLimits, []string{"invalid_payload", "rollup_error"})
 )
 
 // outcome turns an answer into the error that tells the queue what to do.
@@ -26,19 +34,25 @@ func (s *Sink) outcome(answer post.Answer) error {
 	reason, refused := readBody(answer.Body)
 	// Slack never answers with a web page, but a login screen in its way does.
 	isPage := strings.HasPrefix(reason, "<")
-	if answer.Successful() && !refused && !isPage {
+	switch {
+	case answer.Successful() && !refused && !isPage:
 		return nil
+	case isPage:
+		reason = "the answer is a web page"
+	case !slices.Contains(knownFaults, reason):
+		reason = ""
 	}
 	err := s.endpoint.Describe(answer.Status, reason)
 	switch {
-	case answer.Transient() || answer.Broken || reason == "ratelimited":
-		return chat.Throttled(answer.Failed(err), answer.RetryAfter())
-	case isPage && answer.Status != http.StatusRequestEntityTooLarge, slices.Contains(destinationFaults, reason):
-		return flush.BadDestination(err)
-	case answer.Status == http.StatusBadRequest, answer.Status == http.StatusRequestEntityTooLarge, slices.Contains(textFaults, reason):
-		return post.Refused(err)
+	case slices.Contains(textFaults, reason):
+		return chat.BadText(err)
+	case slices.Contains(rateLimits, reason):
+		answer.Status = http.StatusTooManyRequests // The Web API says so with status 200.
+	case slices.Contains(destinationFaults, reason), answer.NeedsRepair():
+		err = flush.BadDestination(err)
 	}
-	return flush.BadDestination(err)
+	wait := min(answer.RetryAfter(), maxWait)
+	return chat.Throttled(answer.Mark(err, wait), wait)
 }
 
 // readBody returns the reason that a body gives. A webhook answers in plain text.

@@ -29,7 +29,8 @@ const (
 // Options are the settings of a [Sink].
 type Options struct {
 	// WebhookURL is the incoming webhook, which is a secret: no error contains
-	// more of it than the host. Whitespace and quotes around it are ignored.
+	// more of it than the host. Whitespace and quotes around it are ignored. For
+	// Discord, add "/slack" to the end of the webhook's URL.
 	WebhookURL string
 	// HTTPClient is optional. Its redirect policy is not used.
 	HTTPClient *http.Client

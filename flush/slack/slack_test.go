@@ -48,7 +48,7 @@ func (h *webhook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case !h.rate.Allow():
 		h.t.Error("too many requests")
 	case err != nil || strings.Contains(payload.Text, "REFUSED"):
-		http.Error(w, "invalid_payload", http.StatusBadRequest)
+		http.Error(w, "no_text", http.StatusBadRequest)
 		return
 	case strings.TrimSpace(payload.Text) == "" || len(utf16.Encode([]rune(payload.Text))) > 4000:
 		h.t.Errorf("got a text of %d bytes", len(payload.Text))
@@ -187,11 +187,14 @@ func TestAnswersAreClassified(t *testing.T) {
 		retryAfter, body string
 		want             sinktest.Mark
 	}{
-		{400, "", "invalid_payload", flush.Permanent},
+		{400, "", "invalid_payload", sinktest.Unmarked},
+		{400, "", `{"id":"web.incoming_webhook.invalid.app_error"}`, sinktest.Unmarked},
 		{400, "", "no_text", flush.Permanent},
 		{400, "", "user_not_found", flush.BadDestination},
 		{400, "", "invalid_token\n", flush.BadDestination},
-		{400, "", "<html>", flush.BadDestination},
+		{400, "", "<html>SECRET", sinktest.Unmarked},
+		{401, "", "bad token U0VDUkVU SECRET", flush.BadDestination},
+		{422, "", `{"ok":false,"error":"cannot post SECRET"}`, sinktest.Unmarked},
 		{403, "", "action_prohibited", flush.BadDestination},
 		{404, "", "channel_not_found", flush.BadDestination},
 		{404, "", "Cannot POST " + hookPath, flush.BadDestination},
@@ -203,6 +206,8 @@ func TestAnswersAreClassified(t *testing.T) {
 		{200, "", `{"ok":false,"error":"msg_too_long"}`, flush.Permanent},
 		{200, "3", `{"ok":false,"error":"ratelimited"}`, sinktest.After(3 * time.Second)},
 		{429, "30", "rate_limited", sinktest.After(30 * time.Second)},
+		{429, "1500", `{"retry_after":1.5}`, sinktest.After(time.Minute)},
+		{429, "86400", "", sinktest.After(time.Minute)},
 		{500, "", "rollup_error", sinktest.Unmarked},
 	} {
 		t.Run(fmt.Sprint(c.status, c.body), func(t *testing.T) {
@@ -213,4 +218,9 @@ func TestAnswersAreClassified(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestSlacksOwnReasonIsGiven(t *testing.T) {
+	_, err := newSink(t, sinktest.Answering(410, "", "channel_is_archived\n")).Deliver(t.Context(), sinktest.Items("text"))
+	expect.Error(t, err, "slack: 410 Gone: channel_is_archived")
 }

@@ -4,14 +4,30 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/http"
-	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/internal/chat"
 	"github.com/lastcall-k8s/lastcall/flush/internal/post"
-	"github.com/lastcall-k8s/lastcall/internal/fault"
+)
+
+// A description is known by the first of these phrases that it contains. The rest
+// of it stays out of errors, because it can quote the token or the text.
+var (
+	textFaults = []string{
+		"message is too long", "text is too long", "message text is empty", "text must be non-empty", "can't parse entities",
+		"must be encoded in UTF-8", "MESSAGE_TOO_LONG", "MESSAGE_EMPTY", "ENTITIES_TOO_LONG",
+	}
+	destinationFaults = []string{
+		"chat not found", "chat_id is empty", "chat was deleted", "chat was deactivated", "chat was upgraded", "thread not found",
+		"bot was blocked by the user", "bot was kicked", "bot is not a member", "bot can't initiate conversation",
+		"bot can't send messages to bots", "user is deactivated", "not enough rights", "have no rights", "need administrator rights",
+		"CHANNEL_PRIVATE", "CHAT_ADMIN_REQUIRED", "CHAT_RESTRICTED", "CHAT_WRITE_FORBIDDEN", "PEER_ID_INVALID",
+		"TOPIC_CLOSED", "TOPIC_DELETED", "USER_BANNED_IN_CHANNEL",
+	}
+	knownFaults = slices.Concat(textFaults, destinationFaults, []string{"logged out", "restart"})
 )
 
 type envelope struct {
@@ -23,6 +39,16 @@ type envelope struct {
 	} `json:"parameters"`
 }
 
+// reason returns the known phrase in the description, or "".
+func (e envelope) reason() string {
+	for _, phrase := range knownFaults {
+		if strings.Contains(e.Description, phrase) {
+			return phrase
+		}
+	}
+	return ""
+}
+
 // outcome turns an answer into the error that tells the queue what to do.
 func (s *Sink) outcome(answer post.Answer) error {
 	var e envelope
@@ -30,45 +56,20 @@ func (s *Sink) outcome(answer post.Answer) error {
 	if answer.Status == http.StatusOK && (e.OK || answer.Broken) {
 		return nil
 	}
-	reason := strings.TrimPrefix(strings.TrimPrefix(e.Description, http.StatusText(answer.Status)), ": ")
-	if e.Description == "" && !answer.Transient() {
+	reason := e.reason()
+	if e.Description == "" && answer.NeedsRepair() {
 		reason = "the answer is not the Bot API's"
 	}
 	err := s.endpoint.Describe(answer.Status, reason)
 	switch {
-	case answer.Transient() || answer.Broken:
-		return chat.Throttled(answer.Failed(err), cmp.Or(post.Seconds(e.Parameters.RetryAfter), answer.RetryAfter()))
 	case e.Parameters.MigrateTo != 0 && !s.migrated: // a supergroup never migrates
 		s.chatID, s.migrated = strconv.FormatInt(e.Parameters.MigrateTo, 10), true
 		return chat.ErrAgain
-	case answer.Status == http.StatusRequestEntityTooLarge:
-		return post.Refused(err)
-	case answer.Status == http.StatusBadRequest && e.Description != "":
-		return badRequest(reason, err)
+	case answer.Status == http.StatusBadRequest && slices.Contains(textFaults, reason):
+		return chat.BadText(err)
+	case slices.Contains(destinationFaults, reason), answer.NeedsRepair():
+		err = flush.BadDestination(err)
 	}
-	return flush.BadDestination(err)
-}
-
-// The API words its own checks in prose, and passes on its backend's refusals,
-// most of them about permission, as upper-case codes.
-var (
-	textFault        = regexp.MustCompile(`^(MESSAGE_(TOO_LONG|EMPTY)|ENTIT)|\b(text|entity|entities|UTF-8|message is too long)\b`)
-	backendCode      = regexp.MustCompile(`^[A-Z][A-Z\d_]+$`)
-	destinationWords = regexp.MustCompile(`(?i)\b(chat|chat_id|group|supergroup|channel|thread|topic|user|bot|rights)\b`)
-)
-
-// badRequest marks the error for a 400, where only the reason says whose fault
-// it is.
-func badRequest(reason string, err error) error {
-	switch {
-	case destinationWords.MatchString(reason):
-		return flush.BadDestination(err)
-	case textFault.MatchString(reason):
-		return post.Refused(err)
-	case backendCode.MatchString(reason):
-		return flush.BadDestination(err)
-	}
-	// Some states of the bot get a 400 on every call, so an unknown reason blames
-	// the message only if others get through.
-	return fault.Mark(err, fault.Failure)
+	wait := cmp.Or(post.Seconds(e.Parameters.RetryAfter), answer.RetryAfter())
+	return chat.Throttled(answer.Mark(err, wait), wait)
 }

@@ -128,7 +128,7 @@ func TestABadDestinationKeepsTheMessages(t *testing.T) {
 		api.BreakChat(group, http.StatusBadRequest, "chat not found")
 		sinktest.Send(t, q, sinktest.Numbered(10)...)
 		time.Sleep(time.Minute)
-		if len(log.Errors("chat not found")) == 0 || q.Stats().Pending != 10 || len(api.Calls()) > 15 {
+		if len(log.Errors("chat not found")) == 0 || q.Stats().Pending != 10 || len(api.Calls()) > 20 {
 			t.Errorf("got %+v after %d calls, and the log\n%s", q.Stats(), len(api.Calls()), log)
 		}
 		api.BreakChat(group, 0, "")
@@ -148,7 +148,7 @@ func TestARefusedDigestIsBisected(t *testing.T) {
 			sinktest.Send(t, q, texts...)
 			sinktest.Drain(t, q)
 			wantLines(t, api, slices.Concat([]string{"earlier"}, texts[:bad], texts[bad+1:]))
-			if stats, calls := q.Stats(), len(api.Calls())-1; stats.Rejected != 1 || calls > 12 {
+			if stats, calls := q.Stats(), len(api.Calls())-1; stats.Rejected != 1 || calls > 15 {
 				t.Errorf("message %d: got %+v in %d calls", bad, stats, calls)
 			}
 		})

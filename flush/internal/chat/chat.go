@@ -3,6 +3,7 @@
 package chat
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,8 +23,8 @@ type Service struct {
 	// PerMinute is a limit on top of one call a second, or 0.
 	PerMinute int
 	// Post makes one call, and never two at once. It marks its error as a sink
-	// would, but uses [Throttled] to ask for a pause. An error that may be the fault
-	// of the text must have a [fault.Doubt].
+	// would, but uses [BadText] in place of [flush.Permanent], and adds [Throttled]
+	// to a request to wait.
 	Post func(ctx context.Context, text string) error
 }
 
@@ -38,12 +39,17 @@ type throttledError struct {
 func (e *throttledError) Unwrap() error { return e.error }
 
 // Throttled marks a failure after which the service wants no call for a while,
-// from any queue that shares the sink.
-func Throttled(err error, wait time.Duration) error {
-	if wait <= 0 {
-		return err
-	}
-	return &throttledError{flush.RetryAfter(err, wait), wait}
+// from any queue that shares the sink. The wait may be 0.
+func Throttled(err error, wait time.Duration) error { return &throttledError{err, wait} }
+
+type badTextError struct{ error }
+
+// BadText marks a failure that is certain to be the fault of the text.
+func BadText(err error) error { return &badTextError{err} }
+
+func isBadText(err error) bool {
+	_, ok := errors.AsType[*badTextError](err)
+	return ok
 }
 
 // Sink is a [flush.Sink] for a [Service].
@@ -58,12 +64,11 @@ type Sink struct {
 type progress struct {
 	// parts counts those parts of a long message that have arrived.
 	parts int
-	// suspects, if not 0, says that a digest was refused because of one of so
-	// many messages, starting with this one.
+	// suspects, if not 0, says that a digest has failed, perhaps because of one of
+	// so many messages, starting with this one.
 	suspects int
-	// digestLimit, if not 0, is the most messages that a digest may hold if it
-	// starts with this one, because the service failed on a larger one.
-	digestLimit int
+	// failed is set if a call that started with this message has failed.
+	failed bool
 	// posted is set if the message arrived in a digest, but could not be counted
 	// because one before it had to be rejected first.
 	posted bool
@@ -95,7 +100,10 @@ func (s *Sink) Deliver(ctx context.Context, batch []flush.Item[string]) (int, er
 	if s.service.Size.of(batch[0].Value) > s.service.Size.Limit {
 		send = s.sendParts
 	}
-	if err := send(ctx, batch); err != nil {
+	err := send(ctx, batch)
+	if isBadText(err) {
+		return 0, flush.Permanent(err)
+	} else if err != nil {
 		return 0, err
 	}
 	return s.settle(batch)
@@ -130,42 +138,31 @@ func (s *Sink) sendParts(ctx context.Context, batch []flush.Item[string]) error 
 	return nil
 }
 
-// sendDigest posts leading messages in one call. If the text may be at fault it
-// halves the digest, so that it blames batch[0] only after a call with nothing
-// else. The first failure of a digest is probably a short outage, so it goes back
-// to the queue, whose next attempt begins the search.
+// sendDigest posts leading messages in one call. If the text may be why that
+// fails, it halves the suspects, so that it blames batch[0] only after a call with
+// nothing else. After each success it first tries all the rest together, because
+// the cause may have been a short outage, and posts are scarce.
 func (s *Sink) sendDigest(ctx context.Context, batch []flush.Item[string]) error {
 	for {
 		known := s.recall(batch[0])
 		items, hasRoom := s.fitting(batch)
-		take := known.digestSize(len(items))
-		err := s.post(ctx, join(items[:take]), hasRoom && known == progress{})
-		switch doubt := fault.Of(err); {
-		case err == nil:
+		take := len(items)
+		if known.failed {
+			take = min(take, max(1, known.suspects/2))
+		}
+		err := s.post(ctx, join(items[:take]), hasRoom && !known.failed)
+		if err == nil {
 			s.notePosted(items, take, known.suspects)
 			return nil
-		case take == 1 || doubt == fault.Certain:
+		}
+		if !isBadText(err) && fault.Of(err) == fault.Certain {
 			return err
-		case doubt == fault.Failure:
-			s.remember(batch[0], progress{digestLimit: take / 2})
-			if known.digestLimit == 0 {
-				return fault.Mark(err, fault.Certain)
-			}
-		default:
-			s.remember(batch[0], progress{suspects: take})
+		}
+		s.remember(batch[0], progress{suspects: min(take, cmp.Or(known.suspects, take)), failed: true})
+		if take == 1 {
+			return err
 		}
 	}
-}
-
-// digestSize returns how many of the messages that fit go into the next call.
-func (p progress) digestSize(fitting int) int {
-	switch {
-	case p.suspects > 0:
-		return min(fitting, max(1, p.suspects/2))
-	case p.digestLimit > 0:
-		return min(fitting, p.digestLimit)
-	}
-	return fitting
 }
 
 // notePosted records that the first n items have arrived, which leaves the rest

@@ -15,8 +15,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/flush/internal/post"
 	"github.com/lastcall-k8s/lastcall/internal/fault"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/sinktest"
 )
 
@@ -30,7 +30,6 @@ func newSink(send func(text string) error) *Sink {
 func TestGoodMessagesArriveOnceAndInOrderAmongFaults(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		kinds := rapid.SliceOfN(rapid.SampledFrom([]string{"ok", "ok", "ok", "long", "BAD", "blank"}), 1, 60).Draw(rt, "kinds")
-		kinds = append(kinds, "ok") // or the queue could not tell bad messages at the end from a bad destination
 		outages := rapid.SliceOfN(rapid.Bool(), 0, 20).Draw(rt, "outages")
 		var texts []string
 		var want, got strings.Builder
@@ -57,7 +56,7 @@ func TestGoodMessagesArriveOnceAndInOrderAmongFaults(t *testing.T) {
 					return errors.New("down")
 				}
 				if strings.Contains(text, "BAD") {
-					return post.Refused(errors.New("refused"))
+					return BadText(errors.New("refused"))
 				}
 				got.WriteString(strings.ReplaceAll(text, "\n", ""))
 				return nil
@@ -77,7 +76,7 @@ func TestAWaitThatDoesNotFitGoesToTheQueue(t *testing.T) {
 		calls := 0
 		sink := newSink(func(string) error { calls++; return Throttled(errors.New("busy"), time.Minute) })
 		_, err := sink.Deliver(t.Context(), sinktest.Items("from one queue"))
-		sinktest.WantMark(t, err, sinktest.After(time.Minute))
+		expect.Error(t, err, "busy")
 
 		time.Sleep(10 * time.Second)
 		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
@@ -149,7 +148,7 @@ func TestARefusedMessageThatIsKeptResumesAfterItsLastPart(t *testing.T) {
 		calls, got := 0, ""
 		sink := newSink(func(text string) error {
 			if calls++; calls == 2 {
-				return post.Refused(errors.New("400"))
+				return fault.Mark(errors.New("400"), fault.Refusal)
 			}
 			got += text
 			return nil
@@ -161,4 +160,23 @@ func TestARefusedMessageThatIsKeptResumesAfterItsLastPart(t *testing.T) {
 			t.Errorf("got %v, then %d, %v and the text %q", first, n, second, got)
 		}
 	})
+}
+
+func TestAShortOutageCostsOnePostMore(t *testing.T) {
+	for failures := 1; failures < 10; failures++ {
+		synctest.Test(t, func(t *testing.T) {
+			calls := 0
+			sink := newSink(func(string) error {
+				if calls++; calls <= failures {
+					return fault.Mark(errors.New("502"), fault.Failure)
+				}
+				return nil
+			})
+			for batch := sinktest.Items(strings.Split("abcdefghijklmnopqrstuvwxyz", "")...); len(batch) > 0; {
+				n, _ := sink.Deliver(t.Context(), batch)
+				batch = batch[n:]
+			}
+			expect.Equal(t, "posts", calls-failures, 2)
+		})
+	}
 }

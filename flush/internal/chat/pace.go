@@ -78,7 +78,7 @@ func (p *pacer) count(start time.Time, err error) {
 		// The queue reports only the last error. This takes its words, not its marks.
 		p.reason = fmt.Errorf("%w, after: %s", errPacing, err.Error())
 	}
-	if t, ok := errors.AsType[*throttledError](err); ok {
+	if t, ok := errors.AsType[*throttledError](err); ok && t.wait > 0 {
 		p.notBefore = time.Now().Add(t.wait)
 	}
 }

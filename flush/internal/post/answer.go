@@ -6,9 +6,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/internal/fault"
 )
 
 // maxWait is the longest pause that a service can ask for.
@@ -26,26 +23,16 @@ type Answer struct {
 // Successful tells whether the status is one of 200 to 299.
 func (a Answer) Successful() bool { return a.Status/100 == 2 }
 
-// Transient tells whether the same request may succeed later by itself.
-func (a Answer) Transient() bool {
-	return a.Status == http.StatusRequestTimeout || a.Status == http.StatusTooEarly ||
-		a.Status == http.StatusTooManyRequests || a.Status >= http.StatusInternalServerError
-}
-
-// Failed returns err, the error for an answer that is retried, and marks it if
-// the message may have caused it. That holds for a server's own errors, such as
-// 500. The statuses 502, 503 and 504 say that the server was not reached.
-func (a Answer) Failed(err error) error {
-	unreached := a.Status >= http.StatusBadGateway && a.Status <= http.StatusGatewayTimeout
-	if a.Status < http.StatusInternalServerError || unreached {
-		return err
+// NeedsRepair tells whether the status of a failure points to a wrong URL or
+// credential, which a person must mend, more than to the message or a busy receiver.
+func (a Answer) NeedsRepair() bool {
+	switch a.Status {
+	case http.StatusBadRequest, http.StatusRequestTimeout, http.StatusConflict, http.StatusRequestEntityTooLarge,
+		http.StatusUnprocessableEntity, http.StatusTooEarly, http.StatusTooManyRequests:
+		return false
 	}
-	return fault.Mark(err, fault.Failure)
+	return a.Status < http.StatusInternalServerError
 }
-
-// Refused marks the error for an answer that blames the message. No such answer
-// is certain, because a wrong URL can give it to every message.
-func Refused(err error) error { return fault.Mark(flush.Permanent(err), fault.Refusal) }
 
 // RetryAfter returns the wait that the Retry-After header asks for, in either of
 // its forms, or 0.

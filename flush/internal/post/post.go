@@ -1,6 +1,6 @@
 // Package post makes the sinks' HTTP requests, and says whom an answer blames.
-// It follows no redirect, bounds what it reads, and keeps the URL and the headers
-// out of every error.
+// It follows no redirect, bounds what it reads, and keeps the URL, the headers and the
+// receiver's words out of every error.
 package post
 
 import (
@@ -50,11 +50,10 @@ func ParseURL(name, value string) (*url.URL, error) {
 
 // Endpoint is a URL to post to.
 type Endpoint struct {
-	name    string
-	url     string
-	header  http.Header
-	client  http.Client
-	secrets *strings.Replacer
+	name   string
+	url    string
+	header http.Header
+	client http.Client
 	// timedOut is set from a request that got no answer in time until the next one.
 	timedOut atomic.Bool
 }
@@ -63,11 +62,10 @@ type Endpoint struct {
 // and is not modified.
 func New(name string, u *url.URL, contentType string, header http.Header, client *http.Client) *Endpoint {
 	e := &Endpoint{
-		name:    name,
-		url:     u.String(),
-		header:  http.Header{},
-		client:  *cmp.Or(client, &http.Client{}),
-		secrets: redactor(u, header),
+		name:   name,
+		url:    u.String(),
+		header: http.Header{},
+		client: *cmp.Or(client, &http.Client{}),
 	}
 	if header != nil {
 		e.header = header.Clone()
@@ -79,13 +77,13 @@ func New(name string, u *url.URL, contentType string, header http.Header, client
 	return e
 }
 
-// Post sends body. An error means that there was no answer.
+// Post sends body. An error means that there was no answer, and is marked for the queue.
 func (e *Endpoint) Post(ctx context.Context, body []byte) (Answer, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, e.url, bytes.NewReader(body))
 	if err != nil {
-		return Answer{}, e.redact(err)
+		return Answer{}, e.unanswered(err)
 	}
 	req.Header = e.header.Clone()
 	req.Host = cmp.Or(e.header.Get("Host"), req.Host)
@@ -97,7 +95,7 @@ func (e *Endpoint) Post(ctx context.Context, body []byte) (Answer, error) {
 		if ctx.Err() != nil || os.IsTimeout(err) {
 			e.timedOut.Store(true)
 		}
-		return Answer{}, e.redact(err)
+		return Answer{}, e.unanswered(err)
 	}
 	defer resp.Body.Close()
 	defer time.AfterFunc(maxBodyTime, cancel).Stop()

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -16,6 +16,8 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/lastcall-k8s/lastcall/internal/fault"
+	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/sinktest"
 )
 
@@ -81,9 +83,6 @@ func TestAnEndlessBodyIsCut(t *testing.T) {
 	if err != nil || len(answer.Body) != maxBodyBytes {
 		t.Errorf("read %d bytes, %v", len(answer.Body), err)
 	}
-	if text := e.Describe(answer.Status, string(answer.Body)).Error(); len(text) > 1000 || strings.Contains(text, "\x00") {
-		t.Errorf("the error has %d bytes, or is not quoted", len(text))
-	}
 }
 
 func TestAStalledBodyKeepsItsStatus(t *testing.T) {
@@ -111,20 +110,58 @@ func TestErrorsHoldNoSecret(t *testing.T) {
 	if !errors.Is(err, context.DeadlineExceeded) {
 		t.Errorf("the cause is lost: %v", err)
 	}
-	errs := []error{err}
-	for _, echo := range []string{
-		secretURL, url.QueryEscape(secretURL), strings.ReplaceAll(secretURL, "/", `\/`), "bad key SECRET-header",
-		strings.Repeat("x", maxDetailRunes-8) + "SECRET-token",
-	} {
-		errs = append(errs, e.Describe(404, echo))
+	wantNoSecret(t, err)
+}
+
+func wantNoSecret(t *testing.T, err error) {
+	t.Helper()
+	if err == nil {
+		t.Error("got no error")
 	}
-	for _, err := range errs {
-		for ; err != nil; err = errors.Unwrap(err) {
-			if text := fmt.Sprintf("%v %#v", err, err); strings.Contains(text, "SECRET") {
-				t.Errorf("leak: %s", text)
-			}
+	for ; err != nil; err = errors.Unwrap(err) {
+		if text := fmt.Sprintf("%v %#v", err, err); strings.Contains(text, "SECRET") {
+			t.Errorf("leak: %s", text)
 		}
 	}
+}
+
+// net/http quotes what it cannot parse.
+func TestAMalformedAnswerIsNotQuoted(t *testing.T) {
+	for _, answer := range []string{
+		"SECRET\r\n\r\n",
+		"HTTP/1.1 SECRET\r\n\r\n",
+		"HTTP/1.1 200 OK\r\nSECRET\r\n\r\n",
+		"HTTP/1.1 200 OK\r\nContent-Length: SECRET\r\n\r\n",
+		"HTTP/1.1 302 Found\r\nLocation: /%zzSECRET\r\nContent-Length: 0\r\n\r\n",
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+				fmt.Fprint(conn, answer)
+				conn.Close()
+			}
+		}))
+		_, err := endpoint(t, server.URL, nil, server.Client()).Post(t.Context(), nil)
+		server.Close()
+		wantNoSecret(t, err)
+		expect.Equal(t, "the doubt", fault.Of(err), fault.Failure)
+	}
+}
+
+func TestAFailedConnectionNamesItsCause(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.StartTLS()
+	post := func(client *http.Client) error {
+		_, err := endpoint(t, server.URL+"/SECRET", nil, client).Post(t.Context(), nil)
+		wantNoSecret(t, err)
+		return err
+	}
+	expect.Error(t, post(nil), "failed to verify certificate")
+	expect.Error(t, post(server.Client()), "closed with no answer")
+	server.Close()
+	err := post(server.Client())
+	expect.Error(t, err, "connection refused")
+	expect.Equal(t, "the doubt", fault.Of(err), fault.Certain)
 }
 
 func TestRetryAfter(t *testing.T) {
