@@ -45,6 +45,7 @@ var verdictCases = map[string]verdictCase{
 	"a proxy needs no Connection: close": {args: web + "--clients proxy " + server + "-flaw keeps-alive"},
 	"preStop is enough for a proxy":      {args: web + "--clients proxy --pre-stop 2 " + server + "-flaw no-delay"},
 	"preStop is not enough for direct":   {args: web + "--pre-stop 2 " + server + "-flaw no-delay", findings: "broken"},
+	"it waits for clients that stay":     {args: web + "--grace-period 3 " + server + "-flaw keeps-alive -delay 1m", findings: "broken killed", says: "still sending"},
 	"half an answer":                     {args: web + "--clients proxy " + server + "-flaw cuts-requests", findings: "broken"},
 	"nothing is retried":                 {args: web + server + "-flaw drops-one", findings: "broken", count: 1},
 	"errors in the stop":                 {args: web + server + "-flaw errors", findings: "status", says: "503"},

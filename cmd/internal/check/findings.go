@@ -115,7 +115,11 @@ func findStatus(_ options, seen observations) (int, string) {
 }
 
 func findKilled(opts options, seen observations) (int, string) {
-	return once(seen.killed), fmt.Sprintf("The program was still running at the end of the grace period of %v, and got SIGKILL.", opts.gracePeriod)
+	message := fmt.Sprintf("The program was still running at the end of the grace period of %v, and got SIGKILL.", opts.gracePeriod)
+	if seen.inUse {
+		message += " It may have waited for clients that it never told to close: they were still sending."
+	}
+	return once(seen.killed), message
 }
 
 func findExitCode(opts options, seen observations) (int, string) {

@@ -28,7 +28,9 @@ const (
 	// program could stop listening unseen.
 	newcomerPeriod = 50 * time.Millisecond
 	// poolRound is about how long it takes to use each idle connection once.
-	poolRound = 100 * time.Millisecond
+	poolRound = 25 * time.Millisecond
+	// jitter is how much longer than planned a pause between two requests may well be.
+	jitter = 100 * time.Millisecond
 )
 
 var errRate = errors.New("it could not keep the rate")
@@ -60,9 +62,12 @@ func (t *traffic) removedBy(when time.Time) bool {
 }
 
 // flowing reports whether the last request may be still to come.
-func (t *traffic) flowing() bool {
+func (t *traffic) flowing() bool { return !t.removedBy(time.Now()) || t.lingering() }
+
+// lingering reports whether clients go on sending, though the endpoint has been removed.
+func (t *traffic) lingering() bool {
 	last := t.lastRequest.Load()
-	return !t.removedBy(time.Now()) || t.opts.clients == direct && last != nil && time.Since(*last) < 2*t.opts.interval()
+	return last != nil && t.removedBy(*last) && time.Since(*last) < t.opts.interval()+jitter
 }
 
 func (t *traffic) sendTo(ctx context.Context, to target) {

@@ -35,6 +35,7 @@ type observations struct {
 	deletion, signal time.Time
 	exit             exit
 	killed           bool
+	inUse            bool // Requests still came when it was killed, though the endpoint had been removed.
 	orphans          []process
 	traffic          counts
 	delivery         delivery
@@ -205,6 +206,7 @@ func (t *trial) awaitExit(ctx context.Context) (err error) {
 		t.seen.orphans, err = t.program.family.survivors()
 	case <-time.After(time.Until(t.seen.signal.Add(left))):
 		t.seen.killed = !t.program.hasExited()
+		t.seen.inUse = t.traffic.lingering()
 	}
 	err = errors.Join(err, t.program.kill())
 	t.seen.exit = t.program.exit
