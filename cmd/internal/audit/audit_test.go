@@ -81,6 +81,11 @@ func TestDocuments(t *testing.T) {
 		"plain text":                          {"\nError from server\n---\n" + bad, "4:web f:2: this is plain text, not a manifest"},
 		"a password that looks like an alias": {"apiVersion: v1\nkind: Secret\nstringData:\n  password: *hunter2\n", `f:4: a value begins with "*", but names no anchor; put it in quotes`},
 		"a value that contains itself":        {bad + "x: &a [*a]", "f:1: " + tooManyAliases},
+		"a misspelled Pod":                    {workload("v1", "Pod", "") + "---\napiVersion: v1\nkind: Pods\nspec: {containers: []}", `1: f:6: v1 has no kind "Pods"`},
+		"a tab":                               {bad + "status:\n\tready: 1", "f:5: this line is indented with a tab; use spaces"},
+		"a no-break space":                    {"apiVersion:\u00a0apps/v1\n" + bad, "f:1: this line has a no-break space; use a plain one"},
+		"a fence":                             {"```yaml\n" + bad + "```", "f:1: this line is a Markdown fence; remove it"},
+		"a comment in JSON":                   {"{\n// ours\n" + asJSON[1:], `f:2: a manifest cannot have a "//" comment; remove it`},
 		"no kind":                             {strings.Replace(bad, "kind", "Kind", 1), `f:1: this object has no "kind"`},
 		"a misspelled template":               {strings.Replace(bad, "template", "templat", 1), `f:1: Deployment "web": spec.template.spec.containers is missing; check the spelling and the indentation`},
 		"an OpenShift template":               {"apiVersion: template.openshift.io/v1\nkind: Template\nobjects: []", `f:1: this is an OpenShift template; render it with "oc process", and check the result`},
@@ -117,10 +122,11 @@ func TestEveryKindThatRunsPodsIsChecked(t *testing.T) {
 func TestAMistakeNamesItsLineAndField(t *testing.T) {
 	const head = "# a\nkind: List\nitems:\n- kind: Pod\n  metadata: {name: web}\n  spec:\n    containers:\n    - name: app\n      "
 	for field, want := range map[string]string{
-		"ports:\n      - containerPort: ${PORT}":  `10: ports[0].containerPort must be a whole number with no quotes, not "${PORT}"`,
-		"env: [{name: PIN, value: 1234}]":         "9: env[0].value must be text; put it in quotes",
-		"resources: {limits: {memory: 1 GB}}":     `9: resources.limits.memory must be an amount such as 500m or 128Mi, not "1 GB"`,
-		"livenessProbe: {tcpSocket: {port: 1.5}}": `9: livenessProbe.tcpSocket.port must be a whole number or a name, not "1.5"`,
+		"ports:\n      - containerPort: ${PORT}":    `10: ports[0].containerPort must be a whole number with no quotes, not "${PORT}"`,
+		"env: [{name: PIN, value: 1234}]":           "9: env[0].value must be text; put it in quotes",
+		"resources: {limits: {memory: 1 GB}}":       `9: resources.limits.memory must be an amount such as 500m or 128Mi, not "1 GB"`,
+		"livenessProbe: {tcpSocket: {port: 1.5}}":   `9: livenessProbe.tcpSocket.port must be a whole number or a name, not "1.5"`,
+		"resources: {limits: {cpu: '1e-99999999'}}": `9: resources.limits.cpu must be an amount such as 500m or 128Mi, not "1e-99999999"`,
 		"tty: maybe":               `9: tty must be true or false, not "maybe"`,
 		"args: --password=hunter2": "9: args must be a list",
 		"lifecycle: [preStop]":     `9: lifecycle must hold lines of the form "key: value"`,
@@ -223,6 +229,7 @@ func TestMemoryIsInProportionToTheInput(t *testing.T) {
 	}{
 		"one anchor, used often":     {pod + " [&a " + strings.Repeat("x", 60_000) + strings.Repeat(",*a", 20_000) + "]", "f:1: " + tooManyAliases, 100},
 		"a list that is no manifest": {strings.Repeat("- a\n", 100_000), "", 20},
+		"too long a list":            {pod + " [" + strings.Repeat("a,", maxItems+1) + "]", "f:1: this document has over a million list items and commas; split it", 20},
 		"a list in a manifest":       {pod + strings.Repeat("\n    - word", 100_000), "", 100},
 	} {
 		var before, after runtime.MemStats

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -193,9 +194,12 @@ func decodeSingle(n *yaml.Node, into reflect.Value, path string) *mistake {
 	return &mistake{n.Line, path + " must be " + wanted}
 }
 
+// hugeNumber matches an amount that Kubernetes' parser would need minutes for.
+var hugeNumber = regexp.MustCompile(`^\s*[-+]?(?:[\d.]{100}|[\d.]*[eE][-+]?\d{4})`)
+
 func decodeAsJSON(n *yaml.Node, target any) bool {
 	var value any
-	if n.Decode(&value) != nil {
+	if hugeNumber.MatchString(n.Value) || n.Decode(&value) != nil {
 		return false
 	}
 	data, err := json.Marshal(value)

@@ -61,8 +61,14 @@ func documents(file string) iter.Seq[document] {
 	}
 }
 
+// maxItems bounds the memory, since even the shortest item takes about 200 bytes.
+const maxItems = 1_000_000
+
 // parse returns a document's value. Several JSON values in a row become one list.
 func parse(text string) (*yaml.Node, *mistake) {
+	if strings.Count(text, ",")+strings.Count(text, "- ") > maxItems {
+		return nil, &mistake{1, "this document has over a million list items and commas; split it"}
+	}
 	if isJSON(text) {
 		return parseJSON(text), nil
 	}
@@ -103,7 +109,26 @@ func syntaxMistake(text string, err error) *mistake {
 	}
 	match := yamlError.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(match[1])
+	for _, slip := range slips {
+		if at := slip.pattern.FindStringIndex(text); at != nil {
+			// The parser often notices a mistake one line late.
+			if found := 1 + strings.Count(text[:at[0]], "\n"); max(found-line, line-found) <= 1 {
+				return &mistake{found, slip.cause}
+			}
+		}
+	}
 	return &mistake{max(line, 1), match[2]}
+}
+
+// slips are common causes of a syntax error that the parser's words do not name.
+var slips = []struct {
+	pattern *regexp.Regexp
+	cause   string
+}{
+	{regexp.MustCompile(`(?m)^ *\t+[\w-]`), "this line is indented with a tab; use spaces"},
+	{regexp.MustCompile("\u00a0"), "this line has a no-break space; use a plain one"},
+	{regexp.MustCompile("(?m)^```"), "this line is a Markdown fence; remove it"},
+	{regexp.MustCompile(`(?m)^[ \t]*//`), `a manifest cannot have a "//" comment; remove it`},
 }
 
 // These bound what aliases may add to a document, and so the work that it causes.

@@ -61,9 +61,9 @@ func (a *Audit) readObject(from source, object *yaml.Node) *mistake {
 	kind, isWorkload := kindOf(apiVersion, name)
 	switch {
 	case isWorkload:
-	case name == "" && (apiVersion != "" || lookup(object, "spec", "template", "spec", "containers") != nil):
+	case name == "" && (apiVersion != "" || mayRunPods(object)):
 		return &mistake{object.Line, `this object has no "kind"`}
-	case apiVersion == "apps/v1" && !strings.EqualFold(name, "ControllerRevision"), apiVersion == "batch/v1":
+	case apiVersion == "apps/v1" && !strings.EqualFold(name, "ControllerRevision"), apiVersion == "batch/v1", apiVersion == "v1" && mayRunPods(object):
 		return &mistake{object.Line, fmt.Sprintf("%s has no kind %q", apiVersion, name)}
 	case name == "Template" && lookup(object, "objects") != nil:
 		return &mistake{object.Line, `this is an OpenShift template; render it with "oc process", and check the result`}
@@ -86,6 +86,11 @@ func (a *Audit) readObject(from source, object *yaml.Node) *mistake {
 		a.check(found, template)
 	}
 	return wrong
+}
+
+// mayRunPods recognizes a workload or a list whose kind is missing or mistyped.
+func mayRunPods(object *yaml.Node) bool {
+	return cmp.Or(lookup(object, "spec", "containers"), lookup(object, "spec", "template"), lookup(object, "items")) != nil
 }
 
 // secondKind finds a mistake after which a whole object would be silently left out.
