@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -271,13 +272,12 @@ func TestKubeconfigsWithOIDCAreUnderstood(t *testing.T) {
 }
 
 func TestEveryFlagIsDocumented(t *testing.T) {
-	doc, err := os.ReadFile("../../docs/watchdog.md")
-	expect.NoError(t, err)
+	doc := string(expect.Must(os.ReadFile("../../docs/watchdog.md"))) + string(expect.Must(os.ReadFile("../../docs/watchdog-audit.md")))
 	fs := flag.NewFlagSet("", flag.ContinueOnError)
 	new(options).bindFlags(fs)
 	fs.VisitAll(func(f *flag.Flag) {
-		if !strings.HasPrefix(f.Name, "zap-") && !bytes.Contains(doc, []byte("`--"+f.Name+"`")) {
-			t.Errorf("--%s is not in docs/watchdog.md", f.Name)
+		if !strings.HasPrefix(f.Name, "zap-") && !regexp.MustCompile("--"+f.Name+"[`=]").MatchString(doc) {
+			t.Errorf("--%s is not in the watchdog's pages", f.Name)
 		}
 	})
 }
