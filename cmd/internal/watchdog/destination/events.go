@@ -60,7 +60,12 @@ type eventMessage struct {
 }
 
 func newEvents(cfg *rest.Config, installation string, opts flush.QueueOptions, syncOthers func(context.Context) error) (*events, error) {
-	client, err := eventsclient.NewForConfig(apiconfig.Unthrottled(cfg))
+	cfg = apiconfig.Unthrottled(cfg)
+	httpClient, err := apiconfig.HTTPClient(cfg)
+	if err != nil {
+		return nil, err
+	}
+	client, err := eventsclient.NewForConfigAndClient(cfg, httpClient)
 	if err != nil {
 		return nil, err
 	}
