@@ -25,17 +25,16 @@ type conn struct {
 
 	// Reads look at these two without the lock.
 	closing     atomic.Bool // close or drop has been called.
-	readAborted atomic.Bool // readDeadline is older than the connection.
+	readAborted atomic.Bool // The deadline for reading is older than the connection.
 
-	mu           sync.Mutex
-	state        state
-	http2        bool
-	requests     requests
-	goAway       goAway
-	idleAt       time.Duration // its age when it last became idle
-	reads        uint64        // how many reads above TLS have brought data
-	readDeadline time.Time     // net/http's, which an interrupt replaces for a moment
-	ending       *ending       // nil before the drain
+	mu       sync.Mutex
+	state    state
+	http2    bool
+	requests requests
+	goAway   goAway
+	idleAt   time.Duration // its age when it last became idle
+	reads    uint64        // how many reads above TLS have brought data
+	ending   *ending       // nil before the drain
 }
 
 // age reads one clock, where time.Now reads two.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"sync/atomic"
 
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
@@ -14,9 +15,9 @@ type contexts struct {
 	requests context.Context // the parent of every connection's context
 	cancel   context.CancelCauseFunc
 
-	// These two are looked up once, since every reply asks them.
-	shutdown *window.Window
-	stopping <-chan struct{}
+	// Every reply asks these two, which is cheaper than asking given.
+	shutdown   *window.Window
+	toldToStop atomic.Bool // It can lag behind the window by a moment.
 }
 
 // newContexts gives requests the window's values. base is what the program's
@@ -27,10 +28,18 @@ func newContexts(given, base context.Context, srv *http.Server) *contexts {
 		parent = withFallbackValues{base, given}
 	}
 	requests, cancel := context.WithCancelCause(context.WithValue(parent, http.ServerContextKey, srv))
-	return &contexts{given, requests, cancel, window.From(given), window.Stopping(given)}
+	c := &contexts{given: given, requests: requests, cancel: cancel, shutdown: window.From(given)}
+	go func() {
+		select {
+		case <-window.Stopping(given):
+		case <-given.Done():
+		}
+		c.toldToStop.Store(true)
+	}()
+	return c
 }
 
-func (c *contexts) isStopping() bool { return c.shutdown.IsStopping() || isClosed(c.stopping) }
+func (c *contexts) isStopping() bool { return c.toldToStop.Load() || c.shutdown.IsStopping() }
 
 // cancelRequests returns once every request knows why it has ended.
 func (c *contexts) cancelRequests() {

@@ -148,6 +148,8 @@ func (c *conn) judge() (finish func()) {
 	case c.hasHandler() || c.state == closed || time.Now().Before(silenceEnds):
 	case !silenceEnds.IsZero():
 		return c.endSilence()
+	case c.state == interrupted && c.interrupt() != nil: // Each look repeats it, since net/http can set a deadline in between.
+		return c.close
 	case c.isOver():
 		return c.drop
 	default:
@@ -164,7 +166,9 @@ func (c *conn) judge() (finish func()) {
 func (c *conn) endSilence() (finish func()) {
 	switch {
 	case c.state != handshaking && !c.http2:
-		return c.interrupt()
+		if c.enter(interrupted); c.interrupt() != nil {
+			return c.close
+		}
 	case kernel.Readable(c.kernel) && time.Now().Before(c.ending.latest): // It is the server that is late.
 		c.ending.timer.Reset(reuseWait)
 	case c.state == greeted:

@@ -112,13 +112,8 @@ func (p *plaintext) SetDeadline(t time.Time) error {
 
 func (p *plaintext) SetReadDeadline(t time.Time) error {
 	c := p.conn
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	if aborted := !t.IsZero() && t.Before(c.acceptedAt); aborted != c.readAborted.Load() {
 		c.readAborted.Store(aborted)
-	}
-	if c.readDeadline = t; c.state == interrupted {
-		return nil
 	}
 	return c.raw.SetReadDeadline(t)
 }
@@ -156,14 +151,8 @@ func (s *Server) servesUnencryptedHTTP2() bool {
 
 // interrupt asks the goroutine that reads a silent connection to end it. If it
 // were closed from outside, a request could arrive between the decision and the
-// close. The lock is held, and the result is that of judge.
-func (c *conn) interrupt() (finish func()) {
-	c.enter(interrupted)
-	if c.raw.SetReadDeadline(time.Now()) != nil {
-		return c.close
-	}
-	return nil
-}
+// close. The lock is held.
+func (c *conn) interrupt() error { return c.raw.SetReadDeadline(time.Now()) }
 
 func (c *conn) isInterrupted() bool {
 	c.mu.Lock()

@@ -44,7 +44,7 @@ func (c *conn) beginRequest(rep *reply) bool {
 
 // endRequest is called when a handler has returned, or else has panicked.
 func (c *conn) endRequest(rep *reply, returned bool) {
-	if c.server.stopping() {
+	if c.server.serving.Load().toldToStop.Load() {
 		c.server.lastRequest.Store(new(time.Now()))
 	}
 	c.mu.Lock()

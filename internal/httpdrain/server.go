@@ -121,7 +121,7 @@ func (s *Server) stoppedByProgram(ctx context.Context) error {
 	case <-window.Stopping(ctx):
 	case <-s.closed:
 	case <-time.After(signalLag):
-		if !s.stopping() {
+		if !window.IsStopping(ctx) {
 			return fmt.Errorf("the program called Shutdown or Close on it: %w", http.ErrServerClosed)
 		}
 	}
@@ -137,6 +137,7 @@ func (s *Server) Drain(latest time.Time) error {
 	case <-s.closed:
 		return nil
 	}
+	s.serving.Load().toldToStop.Store(true)
 	times := drainTimes{time.Now(), latest}
 	for _, c := range s.conns.all() {
 		c.startEnding(times)

@@ -1,6 +1,9 @@
 package httpdrain
 
-import "net/http"
+import (
+	"net/http"
+	"time"
+)
 
 // state is what a connection is doing. It alone decides how the drain treats the
 // connection, which ending.go sets out.
@@ -41,8 +44,8 @@ func (c *conn) enter(next state) {
 	if c.state >= foreign && next < c.state {
 		return
 	}
-	if c.state == interrupted {
-		_ = c.raw.SetReadDeadline(c.readDeadline) // A broken connection fails its Read.
+	if c.state == interrupted { // A request came after all. From here on, the drain limits its time.
+		_ = c.raw.SetReadDeadline(time.Time{}) // A broken connection fails its Read.
 	}
 	c.state = next
 	if c.ending != nil {

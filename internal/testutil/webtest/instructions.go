@@ -38,7 +38,7 @@ func (c Comparison) Instructions(b *testing.B, p Protocol, path string, handler 
 		expect.Must(io.Copy(io.Discard, os.Stdin))
 		return
 	}
-	const few, many = 200, 4200
+	const few, many = 400, 4400
 	perRequest := func(side string) float64 {
 		return (countInstructions(b, p, side, many, call) - countInstructions(b, p, side, few, call)) / (many - few)
 	}
@@ -68,8 +68,11 @@ func countInstructions(b *testing.B, p Protocol, side string, requests int, call
 			client := p.NewClient(func(ctx context.Context, _, _ string) (net.Conn, error) {
 				return new(net.Dialer).DialContext(ctx, "tcp", address[1])
 			})
-			for range requests {
-				call(client)
+			// Bursts keep the server busy. The runtime's work while it is idle depends on the clock.
+			client.MaxIdleConnsPerHost = burstClients
+			call(client)
+			for range requests / (burstClients * burstEach) {
+				burst(client, call)
 			}
 			client.CloseIdleConnections()
 			stop.Close()
