@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/internal/fault"
-	"github.com/lastcall-k8s/lastcall/internal/window"
+	"github.com/lastcall-k8s/lastcall/internal/guard"
 )
 
 // callGrace is how long a sink or store has to return once its context has ended.
@@ -21,7 +21,7 @@ func call[R any](ctx context.Context, f func() (R, error)) (value R, crashed boo
 		err      error
 	}
 	done := make(chan struct{})
-	go window.Guard(func() (err error) {
+	go guard.Run(func() (err error) {
 		r.value, err = f()
 		if err != nil {
 			_, _, _ = err.Error(), verdictOf(err), fault.Of(err) // a nil pointer in an error panics here, under the guard
@@ -46,6 +46,6 @@ func call[R any](ctx context.Context, f func() (R, error)) (value R, crashed boo
 
 // guarded returns the error of f, or its panic as one.
 func guarded(f func() error) (err error) {
-	window.Guard(f, func(result error) { err = result })
+	guard.Run(f, func(result error) { err = result })
 	return err
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
@@ -116,7 +117,7 @@ func TestQueueSavesSoonerIfSIGKILLMayComeEarly(t *testing.T) {
 		run(t, fmt.Sprint(mayBeShorter), func(t *testing.T) {
 			store := newStore()
 			q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: store.plain()})
-			w := window.New(window.Config{Budget: window.Budget{Option: grace, MayBeShorter: mayBeShorter}, Values: t.Context()})
+			w := window.New(window.Config{Budget: budget.Budget{Option: grace}, Values: t.Context()})
 			expect.NoError(t, w.Join(window.PartOf(q)))
 			send(t, q, 1)
 			time.AfterFunc(250*time.Millisecond, func() { expect.Equal(t, "puts after 250 ms", store.count("put"), want) })

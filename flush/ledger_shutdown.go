@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lastcall-k8s/lastcall/internal/window"
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 )
 
 const (
@@ -42,7 +42,7 @@ var (
 // shutdown is the part of the ledger that concerns the queue's end.
 type shutdown struct {
 	began     time.Time
-	plan      window.Plan
+	plan      budget.Plan
 	parkTimer *time.Timer // ends the time for parking
 	causes    []error     // of abandoning
 }
@@ -51,7 +51,7 @@ func (s *shutdown) begun() bool { return !s.began.IsZero() }
 
 // hurry takes a plan. For the first one it returns a context that ends with the
 // time for parking, however later plans shorten that. Otherwise it returns nil.
-func (l *ledger[T]) hurry(plan window.Plan) (parking context.Context) {
+func (l *ledger[T]) hurry(plan budget.Plan) (parking context.Context) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s := &l.shutdown

@@ -1,28 +1,23 @@
 package flush
 
 import (
-	"sync/atomic"
 	"time"
 
 	"github.com/go-logr/logr"
 	"golang.org/x/time/rate"
+
+	"github.com/lastcall-k8s/lastcall/internal/process"
 )
 
 // queueLogs is a queue's logger, with a rate limit for each line that can repeat.
 type queueLogs struct {
-	name   string
-	chosen bool // the user gave the queue a logger
-	logger atomic.Pointer[logr.Logger]
+	queue *process.Queue
 
 	full, closed, rejected, retrying, failing, store, saving rate.Sometimes
 }
 
-func newQueueLogs(name string, log logr.Logger) *queueLogs {
-	l := &queueLogs{name: name, chosen: log.GetSink() != nil}
-	if !l.chosen {
-		log = defaultLogger()
-	}
-	l.use(log)
+func newQueueLogs() *queueLogs {
+	l := &queueLogs{}
 	for _, limit := range []*rate.Sometimes{&l.full, &l.closed, &l.rejected, &l.retrying, &l.failing} {
 		limit.Interval = 10 * time.Second
 	}
@@ -30,16 +25,7 @@ func newQueueLogs(name string, log logr.Logger) *queueLogs {
 	return l
 }
 
-func (l *queueLogs) use(log logr.Logger) { l.logger.Store(new(log.WithValues("queue", l.name))) }
-
-func (l *queueLogs) log() logr.Logger { return *l.logger.Load() }
-
-// adopt switches to a window's logger, unless the user chose one.
-func (l *queueLogs) adopt(log logr.Logger) {
-	if !l.chosen && log.GetSink() != nil {
-		l.use(log)
-	}
-}
+func (l *queueLogs) log() logr.Logger { return l.queue.Log() }
 
 func (l *queueLogs) storeFailed(err error) {
 	if due(&l.store) {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/lastcall-k8s/lastcall/internal/window"
+	"github.com/lastcall-k8s/lastcall/internal/process"
 )
 
 // Collector returns the metrics of all queues in the process, for a Prometheus
@@ -56,12 +56,12 @@ func (collector) Describe(ch chan<- *prometheus.Desc) {
 
 func (collector) Collect(ch chan<- prometheus.Metric) {
 	samples := map[string]*sample{}
-	for _, q := range window.Queues() {
-		name := strings.ToValidUTF8(q.Name(), "\uFFFD")
+	for _, q := range process.Queues() {
+		name := strings.ToValidUTF8(q.Name, "\uFFFD")
 		if samples[name] == nil {
 			samples[name] = &sample{}
 		}
-		samples[name].add(q.(interface{ measure() sample }).measure())
+		samples[name].add(q.Driver.(interface{ measure() sample }).measure())
 	}
 	for name, s := range samples {
 		ch <- prometheus.MustNewConstMetric(depthDesc, prometheus.GaugeValue, float64(s.Pending), name)

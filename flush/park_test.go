@@ -12,6 +12,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
@@ -92,7 +93,7 @@ func TestParksWhenServingEndsWithoutASignal(t *testing.T) {
 			if c.inState {
 				part = window.StatePart("state", flush.ShutdownFunc(q.OnShutdown))
 			}
-			w := window.New(window.Config{Budget: window.Budget{Option: grace}, Values: t.Context()})
+			w := window.New(window.Config{Budget: budget.Budget{Option: grace}, Values: t.Context()})
 			expect.Equal(t, "Join", w.Join(part), nil)
 			send(t, q, upTo(3)...)
 			synctest.Wait()

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/process"
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
-	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 const pollInterval = 4 * time.Second
@@ -170,7 +170,7 @@ func (p *picker[T]) replace(original string, copies []*blob) bool {
 
 // stopping also asks the process, because a hook may not have told this queue yet.
 func (p *picker[T]) stopping(ctx context.Context) bool {
-	return ctx.Err() != nil || p.ledger.hurried() || window.ProcessStopping()
+	return ctx.Err() != nil || p.ledger.hurried() || process.Stopping()
 }
 
 func (p *picker[T]) report(ctx context.Context, err error) {

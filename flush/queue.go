@@ -8,13 +8,13 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"time"
-	"weak"
 
 	"github.com/go-logr/logr"
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
+	"github.com/lastcall-k8s/lastcall/internal/guard"
+	"github.com/lastcall-k8s/lastcall/internal/process"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -41,9 +41,8 @@ type QueueOptions struct {
 	// long, so that a kill cannot lose it. It needs a Store. If it is unset,
 	// messages are saved only by [Queue.Sync] and during a shutdown.
 	SyncAfter time.Duration
-	// Logger defaults to that of the manager, server or serve.Run that has been
-	// given the queue. Until then it is controller-runtime's, or slog's under the
-	// build tag nokube.
+	// Logger defaults to that of the manager or serve.Run. Without one it is
+	// controller-runtime's if that is set, and otherwise slog's default.
 	Logger logr.Logger
 }
 
@@ -66,9 +65,7 @@ type Queue[T any] struct {
 	storage *storage[T] // nil without a store
 	logs    *queueLogs
 
-	leaving       sync.Mutex    // held for a shutdown or a rescue, which must not overlap
-	finished      chan struct{} // closed when the shutdown has ended
-	strayReported atomic.Int64  // the last message that ReportStray has covered
+	finished chan struct{} // closed when the shutdown has ended
 }
 
 // The way of one message:
@@ -96,24 +93,21 @@ func NewQueue[T any](name string, sink Sink[T], opts QueueOptions) (*Queue[T], e
 	opts.Workers = cmp.Or(opts.Workers, 1)
 	opts.AttemptTimeout = cmp.Or(opts.AttemptTimeout, 30*time.Second)
 
-	q := &Queue[T]{logs: newQueueLogs(name, opts.Logger), finished: make(chan struct{})}
+	q := &Queue[T]{logs: newQueueLogs(), finished: make(chan struct{})}
 	// The workers refer to q, which keeps a queue with pending messages known to the process.
 	q.ledger = newLedger[T](name, opts, func(s *seat) {
-		go (&worker[T]{ledger: q.ledger, sink: sink, logs: q.logs}).run(s)
+		go func() {
+			guard.Detach()
+			(&worker[T]{ledger: q.ledger, sink: sink, logs: q.logs}).run(s)
+		}()
 	})
+	q.logs.queue = process.NewQueue(name, driver[T]{q}, opts.Logger)
 	if opts.Store != nil {
 		q.storage = startStorage(q.ledger, q.logs)
 	}
-	q.member = window.NewMember(&window.Part{Name: name, Log: opts.Logger, FallbackLog: defaultLogger(), Queue: driver[T]{q}})
-	ref := weak.Make(q)
-	window.Register(func() window.Queue {
-		if q := ref.Value(); q != nil {
-			return driver[T]{q}
-		}
-		return nil
-	})
-	if window.ProcessStopping() { // the signal has told only the queues that existed then
-		q.ledger.saveSoon(false)
+	q.member = window.NewMember(&window.Part{Name: name, Log: opts.Logger, Queue: q.logs.queue})
+	if process.Stopping() { // the signal has told only the queues that existed then
+		q.ledger.saveSoon(true)
 	}
 	return q, nil
 }
@@ -126,8 +120,8 @@ func validate[T any](name string, sink Sink[T], opts QueueOptions) error {
 		}
 	}
 	check(strings.TrimSpace(name) == "", "the name is empty")
-	check(window.IsNil(sink), "the sink is nil")
-	check(opts.Store != nil && window.IsNil(opts.Store), "Store is a nil pointer")
+	check(guard.IsNil(sink), "the sink is nil")
+	check(opts.Store != nil && guard.IsNil(opts.Store), "Store is a nil pointer")
 	check(opts.Capacity < 0, "Capacity is negative")
 	check(opts.MaxBytes < 0, "MaxBytes is negative")
 	check(opts.Workers < 0, "Workers is negative")
@@ -154,7 +148,7 @@ func (q *Queue[T]) Send(v T) error {
 			limit = &q.logs.closed
 		}
 		if due(limit) {
-			q.logs.log().Error(err, "Message refused", "refused", refused)
+			q.logs.queue.LogLater().Error(err, "Message refused", "refused", refused)
 		}
 	}
 	return err
@@ -197,8 +191,8 @@ func (q *Queue[T]) Stats() Stats { return q.ledger.accounts() }
 // Anywhere else it closes the queue and delivers the rest until ctx ends. What
 // is left is parked, or returned as an [*AbandonedError].
 func (q *Queue[T]) OnShutdown(ctx context.Context) error {
-	d := driver[T]{q}
-	if w := window.From(ctx); w != nil && w.IsStopping() && w.Hold(d) {
+	d := q.logs.queue
+	if window.HandOver(ctx, d) {
 		return nil
 	}
 	now := time.Now()
@@ -206,14 +200,14 @@ func (q *Queue[T]) OnShutdown(ctx context.Context) error {
 	if !ok {
 		deadline = now.Add(forever)
 	}
-	leave := func() { d.Hurry(window.PlanToLeave(time.Now(), context.Cause(ctx))) }
+	leave := func() { d.BeginShutdown(budget.PlanToLeave(time.Now(), context.Cause(ctx))) }
 	if ctx.Err() != nil {
 		leave()
 	} else {
-		d.Hurry(window.PlanUntil(now, deadline, context.DeadlineExceeded))
+		d.BeginShutdown(budget.PlanUntil(now, deadline, context.DeadlineExceeded))
 		defer context.AfterFunc(ctx, leave)()
 	}
-	defer window.Release(d)
+	defer process.Release(d)
 	return d.Close()
 }
 

@@ -11,7 +11,8 @@ import (
 // member lets the manager register a hook or a queue as soon as it is added.
 type member = window.Member
 
-// Runnable gives a manager, or serve.Run, the cleanup of state that belongs to no server.
+// Runnable gives a manager, or serve.Run, the cleanup of state that belongs to no
+// server, or the function of [OnFailure].
 type Runnable struct{ member }
 
 // NewRunnable returns a runnable for mgr.Add that calls state's OnShutdown at
@@ -19,7 +20,6 @@ type Runnable struct{ member }
 // is an error from Add or Start.
 func NewRunnable(name string, state AppShutdown) *Runnable {
 	part := window.StatePart(name, state)
-	part.FallbackLog = defaultLogger()
 	if strings.TrimSpace(name) == "" {
 		part.Err = errors.New("flush.NewRunnable: the name is empty")
 	}

@@ -2,9 +2,9 @@ package flush
 
 import (
 	"context"
-	"fmt"
 	"sync/atomic"
 
+	"github.com/lastcall-k8s/lastcall/internal/guard"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -12,11 +12,15 @@ import (
 type AppShutdown interface {
 	// OnShutdown is called at the signal, beside the drain, so requests may
 	// still be using the state: see [AfterDrain]. ctx ends at the ceiling, the
-	// time limit of the whole shutdown. That can be before the deadline of ctx, if
-	// the Pod turns out to have less time.
+	// time limit of the whole shutdown. It can end before its deadline, if the Pod
+	// turns out to have less time, or an [AfterFlush] hook is waiting.
 	//
 	// It is called once for each server or [Runnable] that holds the state (see
 	// [Once]), and not at all when serving ends without a signal.
+	//
+	// If the state also has a Start method, and is run by the manager or serve.Run,
+	// OnShutdown is called once, when Start has returned. If Start was never called,
+	// neither is OnShutdown.
 	OnShutdown(ctx context.Context) error
 }
 
@@ -47,7 +51,7 @@ type once struct {
 
 func (o *once) OnShutdown(ctx context.Context) error {
 	if !o.called.Swap(true) {
-		window.Guard(func() error { return o.Inner.OnShutdown(ctx) }, func(err error) {
+		guard.Run(func() error { return window.CleanUp(ctx, o.Inner) }, func(err error) {
 			o.err = err
 			close(o.done)
 		})
@@ -58,30 +62,20 @@ func (o *once) OnShutdown(ctx context.Context) error {
 	return o.err
 }
 
-// AfterDrain puts off the cleanup of what requests and reconciles still use,
-// such as a tracer, until [Drained]. If the drain lasts until the ceiling, the
-// cleanup does not run and is reported. For what hooks or sinks use too, see
-// [AfterFlush].
+// AfterDrain puts off the cleanup of what requests and reconciles still use or
+// change, such as a tracer, until [Drained]. A drain that takes too long is cut, so
+// that the cleanup still gets its turn. For what hooks or sinks use too, see [AfterFlush].
 func AfterDrain(state AppShutdown) AppShutdown {
 	return &afterDrain{window.Wrapper{Inner: state}}
 }
 
 type afterDrain struct{ window.Wrapper }
 
-func (a *afterDrain) OnShutdown(ctx context.Context) error {
-	select {
-	case <-Drained(ctx):
-	case <-ctx.Done():
-	}
-	if ctx.Err() != nil && window.InHook(ctx) {
-		return fmt.Errorf("it never ran, because the drain had not ended: %w", ctx.Err())
-	}
-	return a.Inner.OnShutdown(ctx)
-}
+func (a *afterDrain) OnShutdown(ctx context.Context) error { return window.AfterDrain(ctx, a.Inner) }
 
 // AfterFlush puts off the cleanup of what hooks and sinks still use, such as a
 // connection pool, until all other hooks have returned and the queues have closed.
-// If that takes until the ceiling, the cleanup does not run and is reported.
+// If they take too long they are cut, so that the cleanup still gets its turn.
 //
 // In a hook, the result's OnShutdown returns at once, and the shutdown runs the
 // cleanup later. Anywhere else it runs the cleanup itself.
@@ -91,16 +85,11 @@ func AfterFlush(state AppShutdown) AppShutdown {
 
 type afterFlush struct{ window.Wrapper }
 
-func (a *afterFlush) OnShutdown(ctx context.Context) error {
-	if window.AfterFlush(ctx, a.Inner.OnShutdown) {
-		return nil
-	}
-	return a.Inner.OnShutdown(ctx)
-}
+func (a *afterFlush) OnShutdown(ctx context.Context) error { return window.AfterFlush(ctx, a.Inner) }
 
-// Drained returns a channel that, in a hook, is closed once servers, runnables and
-// the goroutines that they started with [Go] have ended. That may never happen, so
-// wait for ctx too. Outside a hook the channel is closed already.
+// Drained returns a channel that, in a hook, is closed once servers, runnables,
+// their goroutines and the backends have ended, or have been cut. Wait for ctx too.
+// Outside a hook the channel is closed already.
 func Drained(ctx context.Context) <-chan struct{} { return window.Drained(ctx) }
 
 // await waits for done, and prefers it to the end of ctx.

@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"sync/atomic"
 	"time"
-
-	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 const (
@@ -72,9 +70,7 @@ func (s *storage[T]) awaitHandOver(ctx context.Context) {
 		empty = s.shelf.awaitEmpty(ctx, start.Add(handOverWait))
 	}
 	if !empty {
-		window.LogUntil(ctx, func() {
-			s.logs.log().Info("The store was not tidied in time; its messages may arrive late or twice")
-		})
+		s.logs.log().Info("The store was not tidied in time; its messages may arrive late or twice")
 	}
 }
 

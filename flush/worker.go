@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/internal/fault"
-	"github.com/lastcall-k8s/lastcall/internal/window"
+	"github.com/lastcall-k8s/lastcall/internal/guard"
 )
 
 const (
@@ -245,7 +245,7 @@ func (w *worker[T]) keep(err error, serious bool) (logResult func()) {
 	return func() {
 		switch {
 		case serious && due(&w.logs.failing):
-			w.logs.log().Error(err, "Delivery is failing; keeping the messages", append([]any{"pending", pending}, window.PanicStack(err)...)...)
+			w.logs.log().Error(err, "Delivery is failing; keeping the messages", append([]any{"pending", pending}, guard.PanicStack(err)...)...)
 		case !serious && due(&w.logs.retrying):
 			w.logs.log().Info("Delivery will be retried", "cause", err.Error(), "pending", pending)
 		}

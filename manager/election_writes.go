@@ -70,7 +70,7 @@ func (e *leaderElection) delayCancellation(ctx context.Context) (_ context.Conte
 		if e.window.IsStopping() {
 			select {
 			case <-time.After(writePatience):
-			case <-window.LiveFor(ctx).Done():
+			case <-window.UntilCut(ctx).Done():
 			case <-patient.Done():
 			}
 		}

@@ -11,7 +11,7 @@ import (
 	"k8s.io/client-go/tools/record"
 	ctrl "sigs.k8s.io/controller-runtime"
 
-	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/eventqueue"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
@@ -76,7 +76,7 @@ type eventQueues struct {
 
 func newEventQueues(stock ctrl.Manager, log logr.Logger, w *window.Window) *eventQueues {
 	config := func(name string) eventqueue.Config {
-		return eventqueue.Config{Name: name, REST: stock.GetConfig(), Options: flush.QueueOptions{Logger: log}, BestEffort: true}
+		return eventqueue.Config{Name: name, REST: stock.GetConfig(), BestEffort: true}
 	}
 	return &eventQueues{
 		log: log,
@@ -99,7 +99,7 @@ func onFirstEvent[Q interface{ Part() *window.Part }](w *window.Window, newQueue
 		// If the window has closed its queues, this one closes too. It then logs
 		// and counts the Events that it refuses, as they do.
 		if held := q.Part().Queue; !w.Hold(held) {
-			held.Hurry(window.PlanToLeave(time.Now(), ErrShuttingDown))
+			held.BeginShutdown(budget.PlanToLeave(time.Now(), ErrShuttingDown))
 			err = held.Close()
 		}
 		return q, err

@@ -17,9 +17,9 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/process"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/eventapi"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
-	"github.com/lastcall-k8s/lastcall/internal/window"
 	"github.com/lastcall-k8s/lastcall/manager"
 )
 
@@ -116,9 +116,9 @@ func TestAnUnusedRecorderCostsNothing(t *testing.T) {
 	onBothEventAPIs(t, func(t *testing.T, api eventAPI) {
 		server := &eventapi.Server{}
 		r := newEventRig(t, server, manager.Options{})
-		queues := len(window.Queues())
+		queues := len(process.Queues())
 		api.recorder(r)
-		if len(window.Queues()) > queues { // Metrics come from this list.
+		if len(process.Queues()) > queues { // Metrics come from this list.
 			t.Error("the recorder has made a queue")
 		}
 		r.start().signal().exitsCleanlyAfter(0)

@@ -16,6 +16,7 @@ import (
 	logf "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
+	"github.com/lastcall-k8s/lastcall/internal/process"
 	"github.com/lastcall-k8s/lastcall/internal/report"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
@@ -63,30 +64,33 @@ func New(cfg *rest.Config, opts ctrl.Options, shutdown Options) (*Manager, error
 	if cfg == nil {
 		return nil, errors.New("must specify Config") // These are the stock manager's words.
 	}
-	budget, err := shutdown.budget(opts.GracefulShutdownTimeout)
+	limits, err := shutdown.budget(opts.GracefulShutdownTimeout)
 	if err != nil {
 		return nil, err
 	}
-	if opts.Logger.GetSink() == nil {
+	given := opts.Logger
+	chooseLog := func() logr.Logger { return process.FirstLog(given, process.FrameworkLog()) }
+	if given.GetSink() == nil {
 		opts.Logger = logf.Log
 	}
-	m := &Manager{log: opts.Logger.WithName("lastcall"), base: context.Background(), ports: configuredPorts(opts)}
+	m := &Manager{base: context.Background(), ports: configuredPorts(opts)}
 	if opts.BaseContext != nil {
 		m.base = opts.BaseContext()
 	}
 	synced := make(chan struct{})
 	m.window = window.New(window.Config{
-		Budget: budget, Log: m.log, Values: m.base, OnPhase: m.enterPhase,
+		Budget: limits, Log: func() logr.Logger { return chooseLog().WithName("lastcall") }, Values: m.base,
+		OnPhase: m.enterPhase, OnResult: m.writeReport,
 		RunHooksOnFailure: shutdown.RunHooksOnFailure, Started: synced,
 	})
-	m.runnables = newRunnables(m.window, synced, opts.LeaderElection)
+	m.log, m.runnables = m.window.Log(), newRunnables(m.window, synced)
 	m.logLimits = sync.OnceFunc(func() { m.writeLimits(opts.GracefulShutdownTimeout) })
 
 	// All that can be refused comes before the stock manager binds its ports.
-	if err := m.setWebhookServer(opts); err != nil {
+	if err := m.setWebhookServer(opts.WebhookServer); err != nil {
 		return nil, err
 	}
-	if err := m.setElection(cfg, &opts); err != nil {
+	if err := m.setElection(cfg, &opts, chooseLog); err != nil {
 		return nil, err
 	}
 	if m.pod, err = findOwnPod(cfg, m.window); err != nil {
@@ -108,10 +112,9 @@ func New(cfg *rest.Config, opts ctrl.Options, shutdown Options) (*Manager, error
 
 // setWebhookServer keeps the stock rule that the server runs only if somebody
 // asks for it. Its state is cleaned up either way.
-func (m *Manager) setWebhookServer(opts ctrl.Options) error {
-	server := opts.WebhookServer
+func (m *Manager) setWebhookServer(server webhook.Server) error {
 	if server == nil {
-		server = webhookserver.New(webhookserver.Options{Logger: opts.Logger.WithName("webhook")})
+		server = webhookserver.New(webhookserver.Options{})
 	}
 	m.getWebhookServer = sync.OnceValue(func() webhook.Server {
 		_ = m.Add(server) // Join has checked the server, so Add fails only after the signal.
@@ -134,7 +137,13 @@ func (m *Manager) GetFieldIndexer() client.FieldIndexer { return m.cache }
 
 // Elected is closed when leader-only runnables have been started. That never
 // happens after the signal.
-func (m *Manager) Elected() <-chan struct{} { return m.runnables.elected }
+//
+// The manager cannot see the work that a program starts behind this channel. So once
+// Elected has been called, the lease is not released early, but when all else has ended.
+func (m *Manager) Elected() <-chan struct{} {
+	m.runnables.leader.NoteHiddenWork()
+	return m.runnables.elected
+}
 
 // Start runs everything that was added, and the shutdown when ctx ends or
 // something fails. It returns at the ceiling at the latest, and the process
@@ -153,11 +162,13 @@ func (m *Manager) Start(ctx context.Context) error {
 		m.start(ctx)
 	})
 	stopWatchingBase()
+	return result.Err
+}
 
+func (m *Manager) writeReport(result window.Result) {
 	account := report.Of(result)
 	m.report.Store(publicReport(account))
 	m.writeTerminationLog(account)
-	return result.Err
 }
 
 // Report returns the account of the shutdown, or nil until Start has returned.

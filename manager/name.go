@@ -11,8 +11,8 @@ import (
 )
 
 // taskFor returns the task that runs r, with the name and kind that reports use.
-func taskFor(r crmanager.Runnable) window.Task {
-	task := window.TaskFor(r)
+func taskFor(w *window.Window, r crmanager.Runnable) window.Task {
+	task := w.TaskFor(r)
 	if server, ok := r.(*crmanager.Server); ok {
 		task.Name = cmp.Or(server.Name, task.Name)
 	}

@@ -4,8 +4,8 @@ import (
 	"flag"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/setting"
-	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 // Options configures the shutdown. The zero value is ready.
@@ -18,26 +18,26 @@ type Options struct {
 
 	// DrainDelay is how long servers keep accepting after the signal, while the
 	// Service drops the Pod. The default is LASTCALL_DRAIN_DELAY, else 5 s less
-	// any preStop sleep in a cluster, and 0 elsewhere. It is at most half the
-	// ceiling.
+	// any preStop sleep in a cluster, and 0 elsewhere, and at most half the
+	// ceiling. A delay that you set is kept if it leaves requests 2 s.
 	DrainDelay *time.Duration
 
 	// RunHooksOnFailure treats a failure as the signal, once listeners are bound
-	// and caches synced. After a lost lease it does so only if the leader-only
-	// runnables return within 1 s.
+	// and caches synced. After a lost lease it does so only if the leader's work is
+	// known to have ended in time.
 	RunHooksOnFailure bool
 }
 
 // BindFlags adds --grace-period, --drain-delay and --run-hooks-on-failure.
 func (o *Options) BindFlags(fs *flag.FlagSet) {
 	fs.Func("grace-period", "The `time` between SIGTERM and SIGKILL, as 30 or 30s. "+
-		"The smallest of this, "+window.GracePeriodVar+" and the Pod's own is used; with none known, 10s.",
+		"The smallest of this, "+budget.GracePeriodVar+" and the Pod's own is used; with none known, 10s.",
 		func(text string) (err error) {
 			o.GracePeriod, err = setting.Duration(text)
 			return err
 		})
 	fs.Func("drain-delay", "The `time` for which servers keep accepting after SIGTERM. "+
-		"Defaults to "+window.DrainDelayVar+", else 5s in a cluster and 0 elsewhere.",
+		"Defaults to "+budget.DrainDelayVar+", else 5s in a cluster and 0 elsewhere.",
 		func(text string) error {
 			delay, err := setting.Duration(text)
 			o.DrainDelay = &delay
@@ -48,10 +48,10 @@ func (o *Options) BindFlags(fs *flag.FlagSet) {
 }
 
 // budget merges the options with the variables.
-func (o *Options) budget(timeout *time.Duration) (window.Budget, error) {
-	budget, err := window.BudgetFromOptions(o.GracePeriod, o.DrainDelay)
+func (o *Options) budget(timeout *time.Duration) (budget.Budget, error) {
+	b, err := budget.FromOptions(o.GracePeriod, o.DrainDelay)
 	if timeout != nil {
-		budget.Timeout = *timeout
+		b.Timeout = *timeout
 	}
-	return budget, err
+	return b, err
 }

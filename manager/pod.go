@@ -15,6 +15,7 @@ import (
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/podspec"
 	"github.com/lastcall-k8s/lastcall/internal/report"
 	"github.com/lastcall-k8s/lastcall/internal/setting"
@@ -76,18 +77,18 @@ func (p *ownPod) follow(signal context.Context, firstTry func()) {
 	go func() {
 		p.readAtStart(firstTry)
 		// A failure may open the window, but only the signal starts the kubelet's clock.
-		<-p.window.Work().Done()
+		<-p.window.UntilSignal().Done()
 		select {
 		case <-signal.Done():
 			p.readAtSignal()
-		case <-p.window.Live().Done():
+		case <-p.window.UntilCeiling().Done():
 		}
 	}()
 }
 
 func (p *ownPod) readAtStart(firstTry func()) {
 	log, failed := p.window.Log().WithValues("pod", p.name), false
-	_ = wait.ExponentialBackoffWithContext(p.window.Work(), podBackoff, func(work context.Context) (bool, error) {
+	_ = wait.ExponentialBackoffWithContext(p.window.UntilSignal(), podBackoff, func(work context.Context) (bool, error) {
 		ctx, cancel := context.WithTimeout(work, podReadTimeout)
 		defer cancel()
 		pod, err := p.pods.Get(ctx, p.name, metav1.GetOptions{})
@@ -138,7 +139,7 @@ func (p *ownPod) hint(err error) string {
 	default:
 		cure = "allow get on pods in this namespace"
 	}
-	return cure + "; or set " + window.GracePeriodVar
+	return cure + "; or set " + budget.GracePeriodVar
 }
 
 // readAtSignal reads the Pod again, since only now does it show how it is being stopped.
@@ -146,19 +147,19 @@ func (p *ownPod) readAtSignal() {
 	reading := podspec.Reading{When: podspec.AtSignal, Signal: time.Now()}
 	seen := p.seen.Load()
 	useSeen := func() {
-		if seen != nil && p.window.Live().Err() == nil {
+		if seen != nil && p.window.UntilCeiling().Err() == nil {
 			p.apply(podspec.Reading{Pod: seen, When: podspec.Stale})
 		}
 	}
 	slow := time.AfterFunc(podPatience, useSeen)
-	pod, err := p.pods.Get(context.WithValue(p.window.Live(), readingKey{}, &reading), p.name, metav1.GetOptions{})
+	pod, err := p.pods.Get(context.WithValue(p.window.UntilCeiling(), readingKey{}, &reading), p.name, metav1.GetOptions{})
 	slow.Stop()
 
 	switch {
 	case seen != nil && (apierrors.IsNotFound(err) || apierrors.IsUnauthorized(err) || err == nil && pod.UID != seen.UID):
 		// Only a forced deletion removes a Pod that is still running. The Pod's token
 		// is valid only while the Pod exists, so the answer can be 401 as well as 404.
-		p.revise(func(b *window.Budget) { b.Deletion = podspec.KubeletFloor })
+		p.revise(func(b *budget.Budget) { b.Deletion = podspec.KubeletFloor })
 	case err != nil:
 		useSeen()
 	default:
@@ -176,8 +177,8 @@ func (p *ownPod) readAtSignal() {
 func (p *ownPod) apply(reading podspec.Reading) {
 	reading.Container = p.container
 	deadline := podspec.TimeLeft(reading)
-	p.revise(func(b *window.Budget) { b.PreStop = deadline.Passed })
-	p.revise(func(b *window.Budget) {
+	p.revise(func(b *budget.Budget) { b.PreStop = deadline.Passed })
+	p.revise(func(b *budget.Budget) {
 		if reading.When == podspec.AtSignal && reading.Pod.DeletionTimestamp != nil {
 			b.Deletion = deadline.Left
 		} else {
@@ -186,7 +187,7 @@ func (p *ownPod) apply(reading podspec.Reading) {
 	})
 }
 
-func (p *ownPod) revise(change func(*window.Budget)) {
+func (p *ownPod) revise(change func(*budget.Budget)) {
 	before := p.window.Limits()
 	p.window.Revise(change)
 	after := p.window.Limits()
@@ -203,8 +204,9 @@ func (p *ownPod) logFile() report.File {
 	}
 	pod := p.seen.Load()
 	return report.File{
-		Path:       podspec.MessagePath(pod, p.container),
-		Containers: len(pod.Spec.Containers) + len(pod.Spec.InitContainers) + len(pod.Spec.EphemeralContainers),
+		Path:           podspec.MessagePath(pod, p.container),
+		FallbackToLogs: podspec.FallsBackToLogs(pod, p.container),
+		Containers:     len(pod.Spec.Containers) + len(pod.Spec.InitContainers) + len(pod.Spec.EphemeralContainers),
 	}
 }
 

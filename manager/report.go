@@ -19,14 +19,17 @@ const (
 	OutcomeStopping Outcome = "shutting down"
 	// OutcomeAbandoned means that a queue lost messages.
 	OutcomeAbandoned Outcome = "abandoned"
-	// OutcomeOverran means still running at the ceiling.
+	// OutcomeOverran means still running when its time was up.
 	OutcomeOverran Outcome = "overran"
 	// OutcomeFailed means an error or a panic.
 	OutcomeFailed Outcome = "failed"
-	// OutcomeInterrupted means still running when a failed start or a lost
-	// lease made Start return at once.
+	// OutcomeInterrupted means stopped before it was done, but not by an overrun: by a
+	// failed start or a lost lease, or at the signal with an error that may say only that.
+	// It is also a reconcile under FinishInFlight that was cut, and a lease that could
+	// not be released.
 	OutcomeInterrupted Outcome = "interrupted"
-	// OutcomeSkipped means a hook that did not run, because there was no signal.
+	// OutcomeSkipped means a hook that did not run, because there was no signal,
+	// or because its runnable never started.
 	OutcomeSkipped Outcome = "skipped"
 	// OutcomeFinished means that all went well.
 	OutcomeFinished Outcome = "finished"
@@ -48,6 +51,8 @@ type Report struct {
 	// Queues and Participants are sorted worst first.
 	Queues       []QueueReport       `json:"queues,omitempty"`
 	Participants []ParticipantReport `json:"participants,omitempty"`
+	// Unprotected lists what the shutdown has not waited for. It does not change Outcome.
+	Unprotected []UnprotectedReport `json:"unprotected,omitempty"`
 	// Omitted counts the entries left out to fit the termination log.
 	Omitted int `json:"omitted,omitempty"`
 }
@@ -61,11 +66,21 @@ type ParticipantReport struct {
 	Outcome Outcome `json:"outcome"`
 	// Duration is measured from the signal.
 	Duration metav1.Duration `json:"duration"`
-	// Detail says what a server was still doing when it was cut off, or how many
-	// goroutines were still running.
+	// Detail says what a server was still doing when it was cut off, how many
+	// goroutines were still running or failed, or why the lease was not released.
 	Detail string `json:"detail,omitempty"`
 	// Err is why the participant did not finish, or nil.
 	Err error `json:"-"`
+}
+
+// UnprotectedReport names something that the shutdown has not waited for.
+type UnprotectedReport struct {
+	// Kind is "goroutine" or "port".
+	Kind string `json:"kind"`
+	// Name is the function that the goroutines run, or the port's number.
+	Name string `json:"name"`
+	// Count is the number of goroutines.
+	Count int `json:"count,omitempty"`
 }
 
 // QueueReport holds the final counts of one queue; see flush.Stats.
@@ -92,6 +107,9 @@ func publicReport(r report.Report) *Report {
 	for _, p := range r.Participants {
 		public.Participants = append(public.Participants,
 			ParticipantReport{p.Name, string(p.Kind), Outcome(p.Outcome), metav1.Duration(p.Duration), p.Detail, p.Err})
+	}
+	for _, u := range r.Unprotected {
+		public.Unprotected = append(public.Unprotected, UnprotectedReport{string(u.Kind), u.Name, u.Count})
 	}
 	return public
 }

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/guard"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -41,10 +42,10 @@ type runnables struct {
 	stockWebhookPorts []int
 }
 
-func newRunnables(w *window.Window, synced chan struct{}, hasLease bool) *runnables {
+func newRunnables(w *window.Window, synced chan struct{}) *runnables {
 	rs := &runnables{window: w, synced: synced, elected: make(chan struct{}), servers: map[*window.Part]bool{}}
-	rs.work, rs.endWork = context.WithCancelCause(w.Work())
-	rs.leader = w.NewGroup(rs.work, hasLease)
+	rs.work, rs.endWork = context.WithCancelCause(w.UntilSignal())
+	rs.leader = w.NewGroup(rs.work)
 	return rs
 }
 
@@ -53,18 +54,22 @@ func newRunnables(w *window.Window, synced chan struct{}, hasLease bool) *runnab
 // once. It fails once the shutdown has begun.
 //
 // A server from package serve or webhookserver is drained, and so is
-// controller-runtime's own *manager.Server.
-func (m *Manager) Add(r crmanager.Runnable) error {
-	if window.IsNil(r) {
+// controller-runtime's own *manager.Server. If the runnable has an OnShutdown
+// method, that is called when its Start has returned; see flush.AppShutdown.
+func (m *Manager) Add(runnable crmanager.Runnable) error {
+	r, isBackend := window.Unwrap(runnable)
+	if guard.IsNil(r) {
 		return errors.New("the runnable is nil")
 	}
-	task, part := taskFor(r), window.PartOf(r)
+	task, part := taskFor(m.window, r), window.PartOf(r)
 	if server, ok := r.(*crmanager.Server); ok {
 		if steps := serverSteps(server); steps != nil {
 			part = &window.Part{Name: task.Name, Server: steps}
 			task = part.Task(part.Start)
 		}
 	}
+	task.Backend = isBackend
+	_, task.AfterRunnables = r.(webhook.Server) // The runnables' last writes may need it.
 	switch {
 	case m.started.Load():
 		task.IsFailedStart = nil // The manager has started, whatever becomes of this runnable.
@@ -111,11 +116,18 @@ func (rs *runnables) place(r crmanager.Runnable, part *window.Part, task window.
 	case *flush.Runnable:
 		return true // Its Start only waits, and waking it at the signal would delay the hooks.
 	case *crmanager.Server:
-		if !r.NeedLeaderElection() {
+		if !needsLease(r, task) {
 			return rs.placeForeignServer(task)
 		}
 	case hasCache:
 		return rs.placeCache(r, task)
+	case cache.Cache: // It starts like any other runnable, but others read it until they end.
+		task.Kind = window.Cache
+		stage := stageSynced
+		if needsLease(r, task) {
+			stage = stageElected
+		}
+		return rs.at(stage, func() bool { return w.Go(w.UntilCachesStop(), task) })
 	case *webhook.DefaultServer:
 		return rs.placeStockWebhookServer(r, task)
 	case webhook.Server:
@@ -125,25 +137,25 @@ func (rs *runnables) place(r crmanager.Runnable, part *window.Part, task window.
 	}
 
 	if r, ok := r.(hasWarmup); ok {
-		warmup, ctx := task, rs.work
-		warmup.Name, warmup.Run, warmup.Unlisted = task.Name+" (warm-up)", r.Warmup, true
+		ctx := rs.work
+		warmup := window.Task{Kind: task.Kind, Name: task.Name + " (warm-up)", Run: r.Warmup, Unlisted: true, IsFailedStart: task.IsFailedStart}
 		if task.Kind == window.Controller {
 			warmup.Run = ignoringInterruptedSync(r.Warmup)
 		}
-		if needsLease(r) {
-			ctx = rs.leader.Work() // A warmed-up controller stops only when this context ends too.
+		if needsLease(r, task) {
+			ctx = rs.leader.UntilSignal() // A warmed-up controller stops only when this context ends too.
 		}
 		rs.at(stageSynced, func() bool { return w.Go(ctx, warmup) })
 	}
-	if needsLease(r) {
+	if needsLease(r, task) {
 		return rs.at(stageElected, func() bool { return rs.leader.Go(task) })
 	}
 	return rs.at(stageSynced, func() bool { return w.Go(rs.work, task) })
 }
 
-func needsLease(runnable any) bool {
+func needsLease(runnable any, task window.Task) bool {
 	r, ok := runnable.(crmanager.LeaderElectionRunnable)
-	return !ok || r.NeedLeaderElection()
+	return !task.Backend && (!ok || r.NeedLeaderElection())
 }
 
 // placeCache places a cluster or another holder of a cache. The start waits for
@@ -151,7 +163,7 @@ func needsLease(runnable any) bool {
 // manager does, but nothing depends on the answer.
 func (rs *runnables) placeCache(r hasCache, task window.Task) bool {
 	w, start := rs.window, task.Run
-	task.Kind, task.Due = window.Cache, w.CachesDue()
+	task.Kind = window.Cache
 	if rs.stages[stageCaches].open {
 		task.Run = func(ctx context.Context) error {
 			go r.GetCache().WaitForCacheSync(ctx)
@@ -160,7 +172,7 @@ func (rs *runnables) placeCache(r hasCache, task window.Task) bool {
 	} else {
 		rs.caches = append(rs.caches, r)
 	}
-	return rs.at(stageCaches, func() bool { return w.Go(w.Support(), task) })
+	return rs.at(stageCaches, func() bool { return w.Go(w.UntilCachesStop(), task) })
 }
 
 // placeServer places a server that the window drains. It may be added twice: as
@@ -170,7 +182,7 @@ func (rs *runnables) placeServer(r crmanager.Runnable, part *window.Part, task w
 		return true
 	}
 	rs.servers[part] = true
-	if _, isWebhook := r.(webhook.Server); !isWebhook && needsLease(r) {
+	if _, isWebhook := r.(webhook.Server); !isWebhook && needsLease(r, task) {
 		return rs.at(stageElected, func() bool { return rs.leader.Go(task) })
 	}
 	return rs.at(stageServers, func() bool { return rs.window.Go(rs.work, task) })
@@ -181,7 +193,7 @@ func (rs *runnables) placeStockWebhookServer(server *webhook.DefaultServer, task
 		task.IsFailedStart = func(error) bool { return true } // It can fail only on its certificate or its port.
 	}
 	if len(rs.stockWebhookPorts) == 0 {
-		rs.window.Log().Info("The stock webhook server cancels its requests when the drain delay ends; webhookserver.New does not")
+		rs.window.Log().Info("The stock webhook server cancels its requests when it stops listening; webhookserver.New does not")
 	}
 	rs.stockWebhookPorts = append(rs.stockWebhookPorts, cmp.Or(server.Options.Port, webhook.DefaultPort))
 	return rs.placeForeignServer(task)
@@ -196,18 +208,5 @@ func (rs *runnables) portsOfStockWebhooks() []int {
 // placeForeignServer gives the drain delay to a server that stops accepting as
 // soon as its context ends.
 func (rs *runnables) placeForeignServer(task window.Task) bool {
-	w, start := rs.window, task.Run
-	ctx, cancel := context.WithCancelCause(w.Live())
-	task.Kind, task.OnReturn = window.Server, func() { cancel(nil) }
-	task.Run = func(ctx context.Context) error {
-		go func() {
-			select {
-			case <-w.DelayOver():
-				cancel(context.Cause(w.Work()))
-			case <-ctx.Done():
-			}
-		}()
-		return start(ctx)
-	}
-	return rs.at(stageServers, func() bool { return w.Go(ctx, task) })
+	return rs.at(stageServers, func() bool { return rs.window.Go(rs.work, window.ForeignServer(task)) })
 }

@@ -48,15 +48,15 @@ func (rs *runnables) openStage(index int) {
 // start launches everything, and does not block.
 func (m *Manager) start(signal context.Context) {
 	w := m.window
-	w.Go(w.Support(), window.Task{
+	w.Go(w.UntilCachesStop(), window.Task{
 		Kind: window.Cache, Name: "cache, probes and metrics",
 		Run:      func(ctx context.Context) error { return m.runStock(ctx, signal) },
-		Unlisted: true, Due: w.CachesDue(), IsFailedStart: failedToBind,
+		Unlisted: true, IsFailedStart: failedToBind,
 	})
 	m.runnables.openStage(stageServers)
 	m.runnables.openStage(stageCaches)
-	w.Go(w.Work(), window.Task{
-		Kind: window.Runnable, Name: "cache sync", Unlisted: true,
+	w.Go(w.UntilSignal(), window.Task{
+		Kind: window.Runnable, Name: "cache sync", Unlisted: true, Passive: true,
 		Run: func(ctx context.Context) error { return m.startWhenSynced(ctx, signal) },
 	})
 	w.NameUnprotectedPorts(func() []int { return append(m.runnables.portsOfStockWebhooks(), m.ports...) })
@@ -98,7 +98,7 @@ func (rs *runnables) awaitedCaches() []hasCache {
 
 // lead starts the leader-only runnables. It reports false if it is too late.
 func (rs *runnables) lead() bool {
-	if rs.window.IsStopping() || rs.leader.Work().Err() != nil {
+	if !rs.leader.Begin() {
 		return false
 	}
 	rs.openStage(stageElected)

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/guard"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -73,7 +74,7 @@ func (c *customSteps) Drain(time.Time) error {
 	defer c.awaited.Store(nil)
 	c.awaited.Store(new("its shutdown function has not returned"))
 	result := make(chan error, 1)
-	go window.Guard(func() error { return c.shutdown(started.ctx) }, func(err error) { result <- err })
+	go guard.Run(func() error { return c.shutdown(started.ctx) }, func(err error) { result <- err })
 	var err error
 	select {
 	case <-c.closed:

@@ -5,7 +5,7 @@ import (
 	"net"
 
 	"github.com/lastcall-k8s/lastcall/internal/grpcdrain"
-	"github.com/lastcall-k8s/lastcall/internal/window"
+	"github.com/lastcall-k8s/lastcall/internal/guard"
 )
 
 // GRPCServer is what [GRPC] needs of a *grpc.Server.
@@ -28,9 +28,9 @@ type GRPCServer interface {
 // from lastcall.
 func GRPC(name string, srv GRPCServer, l net.Listener) *Server {
 	switch {
-	case window.IsNil(srv):
+	case guard.IsNil(srv):
 		return newServer(name, nil, errors.New("the gRPC server is nil"))
-	case window.IsNil(l):
+	case guard.IsNil(l):
 		return newServer(name, nil, errors.New("the listener is nil, and a gRPC server has no address of its own"))
 	}
 	return newServer(name, grpcdrain.New(srv, l), nil)

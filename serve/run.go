@@ -8,13 +8,17 @@ import (
 
 	"github.com/go-logr/logr"
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
+	"github.com/lastcall-k8s/lastcall/internal/guard"
+	"github.com/lastcall-k8s/lastcall/internal/process"
 	"github.com/lastcall-k8s/lastcall/internal/report"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 // Runnable is a part of a service: a [Server], a flush.Runnable, a queue, or any
 // loop. A loop runs until its context ends. Reports call it by its Name method, if
-// it has one, and otherwise by its type or function.
+// it has one, and otherwise by its type or function. If it has an OnShutdown method,
+// that is called when its Start has returned; see flush.AppShutdown.
 type Runnable interface {
 	Start(context.Context) error
 }
@@ -28,7 +32,8 @@ type Options struct {
 
 	// DrainDelay is how long servers keep accepting after the signal, while a load
 	// balancer drops this process. The default is LASTCALL_DRAIN_DELAY, else 5 s in a
-	// cluster and 0 elsewhere. It is at most half the ceiling.
+	// cluster and 0 elsewhere, and at most half the ceiling. A delay that you set is kept
+	// if it leaves requests 2 s.
 	DrainDelay *time.Duration
 
 	// RunHooksOnFailure treats the failure of a part as the signal. Otherwise a
@@ -49,20 +54,21 @@ type Options struct {
 // Inside a runnable of a manager or of another Run, it keeps its own limits, but
 // leaves the termination report to the outer one, whose logger is its default.
 func Run(ctx context.Context, opts Options, parts ...Runnable) error {
-	budget, badSettings := window.BudgetFromOptions(opts.GracePeriod, opts.DrainDelay)
+	limits, badSettings := budget.FromOptions(opts.GracePeriod, opts.DrainDelay)
 	log, writeReport := opts.Logger, report.Report.Write
 	if outer := window.From(ctx); outer != nil {
 		// The process has one report, and it must not say "finished" before the outer shutdown has.
-		log, writeReport = window.Logger(log, outer.Log()), func(report.Report, logr.Logger, report.File) {}
+		log, writeReport = process.FirstLog(log, outer.PlainLog()), func(report.Report, logr.Logger, report.File) {}
 	}
 	var w *window.Window
 	w = window.New(window.Config{
-		Budget: budget, Log: log, Values: ctx, RunHooksOnFailure: opts.RunHooksOnFailure,
+		Budget: limits, Log: func() logr.Logger { return process.FirstLog(log) }, Values: ctx, RunHooksOnFailure: opts.RunHooksOnFailure,
 		OnPhase: func(phase window.Phase) {
 			if phase == window.Draining {
 				writeReport(report.Stopping(w.Limits()), w.Log(), report.File{})
 			}
 		},
+		OnResult: func(result window.Result) { writeReport(report.Of(result), w.Log(), report.File{}) },
 	})
 	s, badParts := assemble(w, parts)
 	defer s.closeServers()
@@ -71,17 +77,15 @@ func Run(ctx context.Context, opts Options, parts ...Runnable) error {
 		startErr = s.listen()
 	}
 
-	// A failed start goes through the window too, which parks what queues hold.
+	// A failed start goes through the window too, so that queues deliver the alert about it.
 	if startErr != nil {
 		w.Abort(startErr)
 	}
-	result := w.Run(ctx, func() {
+	return w.Run(ctx, func() {
 		if startErr == nil {
 			s.start(w)
 		}
-	})
-	writeReport(report.Of(result), w.Log(), report.File{})
-	return result.Err
+	}).Err
 }
 
 // service is what [Run] was given.
@@ -95,8 +99,9 @@ func assemble(w *window.Window, runnables []Runnable) (service, error) {
 	var s service
 	var errs []error
 	seen := map[*window.Part]bool{}
-	for i, r := range runnables {
-		if window.IsNil(r) {
+	for i, given := range runnables {
+		r, isBackend := window.Unwrap(given)
+		if guard.IsNil(r) {
 			errs = append(errs, fmt.Errorf("part %d of %d is nil", i+1, len(runnables)))
 			continue
 		}
@@ -107,7 +112,9 @@ func assemble(w *window.Window, runnables []Runnable) (service, error) {
 			s.parts = append(s.parts, part)
 			errs = append(errs, w.Join(part))
 		}
-		s.tasks = append(s.tasks, window.TaskFor(r))
+		task := w.TaskFor(r)
+		task.Backend = isBackend
+		s.tasks = append(s.tasks, task)
 	}
 	return s, errors.Join(errs...)
 }
@@ -123,7 +130,7 @@ func (s service) listen() error {
 }
 
 func (s service) start(w *window.Window) {
-	w.Go(w.Work(), s.tasks...)
+	w.Go(w.UntilSignal(), s.tasks...)
 	w.LogLimits()
 	w.NameUnprotectedPorts(func() []int { return nil })
 }

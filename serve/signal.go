@@ -5,15 +5,15 @@ import (
 	"fmt"
 	"net/http"
 
-	"github.com/lastcall-k8s/lastcall/internal/signals"
+	"github.com/lastcall-k8s/lastcall/internal/process"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 // Signal returns a context that ends at the first SIGTERM or Ctrl-C. A repeated
-// SIGTERM is harmless, and a second Ctrl-C exits with code 130. A log pipe that has
-// closed no longer ends the process. Every call returns the same context, which is
-// also manager.SetupSignalHandler's.
-func Signal() context.Context { return signals.Context() }
+// SIGTERM is harmless, and so is a SIGHUP that follows it. A second Ctrl-C exits with
+// code 130. A log pipe that has closed no longer ends the process. Every call returns
+// the same context, which is also manager.SetupSignalHandler's.
+func Signal() context.Context { return process.Signal() }
 
 // Stopping returns, for the context of a request or a gRPC call, a channel that is
 // closed at the signal, so that a stream can say goodbye. The context itself stays
@@ -27,7 +27,7 @@ func Readiness() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		stopping := window.IsStopping(r.Context())
 		if window.From(r.Context()) == nil {
-			stopping = window.ProcessStopping() || signals.Received()
+			stopping = process.Stopping() || process.Signalled()
 		}
 		if stopping {
 			http.Error(w, "shutting down", http.StatusServiceUnavailable)

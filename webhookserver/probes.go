@@ -12,7 +12,7 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 
-	"github.com/lastcall-k8s/lastcall/internal/window"
+	"github.com/lastcall-k8s/lastcall/internal/guard"
 )
 
 // StartedChecker returns a check that passes while the server accepts
@@ -68,7 +68,7 @@ func offersCertificate(cfg *tls.Config, host string) error {
 	defer near.Close()
 	_ = near.SetDeadline(time.Now().Add(checkTimeout)) // This fails only on a closed pipe.
 	refusal := make(chan error, 1)
-	go window.Guard(tls.Server(far, cfg).Handshake, func(err error) {
+	go guard.Run(tls.Server(far, cfg).Handshake, func(err error) {
 		far.Close()
 		refusal <- err
 	})

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync/atomic"
 
-	logf "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	"github.com/lastcall-k8s/lastcall/flush"
@@ -43,7 +42,7 @@ func NewWithState[S flush.AppShutdown](opts Options, state S) *Server[S] {
 	e := newEndpoint(opts)
 
 	part := window.StatePart(opts.Name, state)
-	part.Log, part.FallbackLog = opts.Logger, logf.Log.WithName("lastcall")
+	part.Log = opts.Logger
 	if _, stateless := flush.AppShutdown(state).(flush.NoState); stateless {
 		part.Hook = nil
 	}

@@ -16,10 +16,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/webtest"
-	"github.com/lastcall-k8s/lastcall/internal/window"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
 
@@ -129,7 +129,7 @@ func (r *rig) awaitStart() {
 }
 
 func TestProbes(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "2")
+	t.Setenv(budget.DrainDelayVar, "2")
 	inMemory(t, webtest.All, func(t *testing.T, r *rig) {
 		r.build(flush.NoState{})
 		r.Register("/readyz", r.ReadinessHandler())

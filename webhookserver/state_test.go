@@ -16,9 +16,9 @@ import (
 	"github.com/go-logr/logr"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/webtest"
-	"github.com/lastcall-k8s/lastcall/internal/window"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
 
@@ -28,7 +28,7 @@ func alone(t *testing.T, test func(*testing.T, *rig)) {
 }
 
 func TestTheHookRunsAtTheSignal(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "2")
+	t.Setenv(budget.DrainDelayVar, "2")
 	alone(t, func(t *testing.T, r *rig) {
 		var calls atomic.Int32
 		r.build(flush.ShutdownFunc(func(ctx context.Context) error {
@@ -108,7 +108,7 @@ func mustNotRun(t *testing.T) flush.ShutdownFunc {
 }
 
 func TestNoHookWhenTheServerDies(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "4")
+	t.Setenv(budget.DrainDelayVar, "4")
 	alone(t, func(t *testing.T, r *rig) {
 		later := r.build(mustNotRun(t)).start().Client().PostLater("/sleep?for=2s")
 		webtest.Pass(0)
@@ -129,8 +129,8 @@ func TestBadSettingsFailBeforeAnythingServes(t *testing.T) {
 		"nil state":        {state: nil, want: "state is nil"},
 		"nil pointer":      {state: (*app)(nil), want: "state is nil"},
 		"nil inside Once":  {state: flush.Once(nil), want: "state is nil"},
-		"grace period":     {window.GracePeriodVar, "soon", mustNotRun(t), `LASTCALL_GRACE_PERIOD: "soon"`},
-		"a negative delay": {window.DrainDelayVar, "-1s", mustNotRun(t), `LASTCALL_DRAIN_DELAY: "-1s"`},
+		"grace period":     {budget.GracePeriodVar, "soon", mustNotRun(t), `LASTCALL_GRACE_PERIOD: "soon"`},
+		"a negative delay": {budget.DrainDelayVar, "-1s", mustNotRun(t), `LASTCALL_DRAIN_DELAY: "-1s"`},
 	}
 	for name, tc := range cases {
 		t.Run(name, func(t *testing.T) {
@@ -252,7 +252,7 @@ func TestTwoServersLoseNoMessage(t *testing.T) {
 }
 
 func TestADisabledServer(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "4")
+	t.Setenv(budget.DrainDelayVar, "4")
 	alone(t, func(t *testing.T, r *rig) {
 		stateless := webhookserver.New(webhookserver.Options{Port: -1})
 		expect.NoError(t, stateless.StartedChecker()(nil))

@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/webtest"
-	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 func (r *rig) wantCertificate(want string) {
@@ -26,7 +26,7 @@ func (r *rig) wantCertificate(want string) {
 
 func TestCertificatesReload(t *testing.T) {
 	const reads = "certwatcher_read_certificate_total"
-	t.Setenv(window.DrainDelayVar, "2")
+	t.Setenv(budget.DrainDelayVar, "2")
 	inMemory(t, []webtest.Protocol{webtest.HTTP1TLS}, func(t *testing.T, r *rig) {
 		r.start().wantCertificate("first")
 		before := counter(t, reads)

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/budget"
+	"github.com/lastcall-k8s/lastcall/internal/process"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -34,18 +36,18 @@ func Check(t *testing.T, grace time.Duration, newState func(*testing.T) flush.Ap
 // Shutdown runs one shutdown of the state as a manager would, and returns what
 // its Start would. Call it inside synctest.Test, and assert what you like.
 func Shutdown(grace time.Duration, state flush.AppShutdown) error {
-	return shutdown(window.Budget{Option: grace}, partOf(state))
+	return shutdown(budget.Budget{Option: grace}, partOf(state))
 }
 
 func partOf(state flush.AppShutdown) *window.Part {
 	return window.StatePart(fmt.Sprintf("%T", state), state)
 }
 
-func shutdown(budget window.Budget, part *window.Part) error {
-	if budget.Option <= 0 {
-		return fmt.Errorf("the grace period is not positive: %s", budget.Option)
+func shutdown(b budget.Budget, part *window.Part) error {
+	if b.Option <= 0 {
+		return fmt.Errorf("the grace period is not positive: %s", b.Option)
 	}
-	w := window.New(window.Config{Budget: budget, Values: context.Background()})
+	w := window.New(window.Config{Budget: b, Values: context.Background()})
 	if err := w.Join(part); err != nil {
 		return err
 	}
@@ -54,14 +56,14 @@ func shutdown(budget window.Budget, part *window.Part) error {
 }
 
 func check(t *testing.T, grace time.Duration, newState func(*testing.T) flush.AppShutdown) error {
-	took, err := trial(t, window.Budget{Option: grace}, newState)
+	took, err := trial(t, budget.Budget{Option: grace}, newState)
 	if err != nil || took == 0 {
 		return err
 	}
 	const cuts = 4
 	for i := range time.Duration(cuts) {
 		cut := max(took*(2*i+1)/(2*cuts), 1)
-		returned, err := trial(t, window.Budget{Option: grace, Timeout: cut}, newState)
+		returned, err := trial(t, budget.Budget{Option: grace, Timeout: cut}, newState)
 		if errors.Is(err, errBlocked) {
 			return fmt.Errorf("cancelled after %s: %w", cut, errBlocked)
 		}
@@ -75,19 +77,19 @@ func check(t *testing.T, grace time.Duration, newState func(*testing.T) flush.Ap
 var errBlocked = errors.New("the state left goroutines that are blocked for ever")
 
 // trial shuts down new state on a new clock, and returns how long its hook took.
-func trial(t *testing.T, budget window.Budget, newState func(*testing.T) flush.AppShutdown) (time.Duration, error) {
+func trial(t *testing.T, b budget.Budget, newState func(*testing.T) flush.AppShutdown) (time.Duration, error) {
 	var took time.Duration
 	var errs []error
 	blocked := bubble(t, func(t *testing.T) {
-		others := window.Queues()
+		others := process.Queues()
 		part := partOf(newState(t))
 		hook, start, returned := part.Hook, time.Now(), make(chan time.Duration, 1)
 		part.Hook = func(ctx context.Context) error {
 			defer func() { returned <- time.Since(start) }()
 			return hook(ctx)
 		}
-		errs = append(errs, shutdown(budget, part))
-		for _, q := range window.Queues() {
+		errs = append(errs, shutdown(b, part))
+		for _, q := range process.Queues() {
 			if !slices.Contains(others, q) {
 				errs = append(errs, audit(q))
 			}
@@ -103,14 +105,14 @@ func trial(t *testing.T, budget window.Budget, newState func(*testing.T) flush.A
 }
 
 // audit finds the losses that Start only logs.
-func audit(q window.Queue) error {
-	if !q.Hurried() {
-		q.Hurry(window.PlanToLeave(time.Now(), context.Canceled))
+func audit(q *process.Queue) error {
+	if !q.ShutdownBegun() {
+		q.BeginShutdown(budget.PlanToLeave(time.Now(), context.Canceled))
 		_ = q.Close() // only to end its goroutines
-		return fmt.Errorf("queue %q is never flushed: call its OnShutdown from the state's", q.Name())
+		return fmt.Errorf("queue %q is never flushed: call its OnShutdown from the state's", q.Name)
 	}
 	if n := q.Counts(); n.Rejected+n.Refused > 0 {
-		return fmt.Errorf("queue %q: %d message(s) rejected and %d refused", q.Name(), n.Rejected, n.Refused)
+		return fmt.Errorf("queue %q: %d message(s) rejected and %d refused", q.Name, n.Rejected, n.Refused)
 	}
 	return nil
 }

@@ -3,11 +3,11 @@ package eventqueue
 import (
 	"context"
 	"sync"
-	"time"
 
 	"k8s.io/client-go/rest"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/process"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -31,9 +31,8 @@ type Outbox[M message] struct {
 	sink  *sink[M]
 	part  *window.Part
 
-	mu    sync.Mutex
-	held  map[string]M // by Event name; nil once the queue is closing
-	early *time.Timer  // sends what is held before the queue closes
+	mu   sync.Mutex
+	held map[string]M // by Event name
 }
 
 func newOutbox[M message](cfg Config, api api) (*Outbox[M], error) {
@@ -46,7 +45,7 @@ func newOutbox[M message](cfg Config, api api) (*Outbox[M], error) {
 		return nil, err
 	}
 	o.part = window.PartOf(o.queue)
-	o.part.Queue = driver[M]{o.part.Queue, o}
+	o.part.Queue.SetFeeder(process.Feeder{SendWithheld: o.sendWithheld, BestEffort: cfg.BestEffort})
 	return o, nil
 }
 
@@ -63,14 +62,7 @@ func (o *Outbox[M]) Flush(ctx context.Context) error {
 }
 
 // OnShutdown is [flush.Queue.OnShutdown], with the final counts.
-func (o *Outbox[M]) OnShutdown(ctx context.Context) error {
-	if w := window.From(ctx); w != nil && w.IsStopping() && w.Hold(o.part.Queue) {
-		return nil
-	}
-	o.prepareToClose()
-	defer window.Release(o.part.Queue) // A window holds the driver, of which the queue knows nothing.
-	return o.queue.OnShutdown(ctx)
-}
+func (o *Outbox[M]) OnShutdown(ctx context.Context) error { return o.queue.OnShutdown(ctx) }
 
 // send queues m, which replaces any lower count that is held.
 func (o *Outbox[M]) send(m M) {
@@ -90,12 +82,9 @@ func (o *Outbox[M]) sendLocked(m M) {
 func (o *Outbox[M]) hold(m M) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.held == nil {
+	if o.part.Queue.Closed() {
 		o.sendLocked(m)
 		return
-	}
-	if len(o.held) == 0 {
-		window.SetWithholding(o.part.Queue, true)
 	}
 	o.held[m.name()] = m
 }
@@ -117,9 +106,7 @@ func (o *Outbox[M]) forget(m M) {
 }
 
 func (o *Outbox[M]) forgetLocked(m M) {
-	if delete(o.held, m.name()); len(o.held) == 0 {
-		window.SetWithholding(o.part.Queue, false)
-	}
+	delete(o.held, m.name())
 }
 
 func (o *Outbox[M]) releaseAll() {
@@ -130,25 +117,12 @@ func (o *Outbox[M]) releaseAll() {
 	}
 }
 
-// releaseAllIn calls releaseAll after d, unless an earlier call has led to that already.
-func (o *Outbox[M]) releaseAllIn(d time.Duration) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.held != nil && (o.early == nil || o.early.Stop()) {
-		o.early = time.AfterFunc(d, o.releaseAll)
+// sendWithheld is called at the signal, and when the queue closes.
+func (o *Outbox[M]) sendWithheld() {
+	o.releaseAll()
+	if o.part.Queue.Closed() {
+		o.sink.stage.Store(closing)
+	} else if o.part.Queue.ShutdownBegun() {
+		o.sink.stage.CompareAndSwap(running, draining)
 	}
-}
-
-// prepareToClose sends the final counts.
-func (o *Outbox[M]) prepareToClose() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	for _, m := range o.held {
-		o.sendLocked(m)
-	}
-	o.held = nil
-	if o.early != nil {
-		o.early.Stop()
-	}
-	o.sink.stage.Store(closing)
 }

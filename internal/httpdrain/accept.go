@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/guard"
 	"github.com/lastcall-k8s/lastcall/internal/kernel"
-	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 // acceptAll returns the error that ended the listener.
@@ -52,7 +52,7 @@ func (s *Server) admit(nc net.Conn) {
 	case isClosed(s.closed): // Close may have passed this connection by.
 		c.drop()
 	case secure != nil:
-		go window.Guard(func() error { return s.handshake(c, secure) }, func(err error) { s.afterHandshake(c, secure, err) })
+		go guard.Run(func() error { return s.handshake(c, secure) }, func(err error) { s.afterHandshake(c, secure, err) })
 	default:
 		s.handOver(c, newPlaintext(socket{nc, c}, c))
 	}
@@ -68,7 +68,7 @@ func (s *Server) handshake(c *conn, secure *tls.Conn) error {
 // afterHandshake gives net/http a failed connection too. Its own call of Handshake
 // gets the same error, which it logs and answers in its usual way.
 func (s *Server) afterHandshake(c *conn, secure *tls.Conn, err error) {
-	if stack := window.PanicStack(err); stack != nil { // net/http also survives a panic in a function of the tls.Config.
+	if stack := guard.PanicStack(err); stack != nil { // net/http also survives a panic in a function of the tls.Config.
 		s.log().Error(err, "TLS handshake panicked", stack...)
 		c.drop()
 		return

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/memnet"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/webtest"
@@ -51,7 +52,7 @@ func TestIdleConnectionsDoNotDelayTheExit(t *testing.T) {
 }
 
 func TestServesUntilTheDelayEnds(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "3")
+	t.Setenv(budget.DrainDelayVar, "3")
 	inMemory(t, webtest.All, func(t *testing.T, r *rig) {
 		r.start().Signal()
 		webtest.Pass(3*time.Second - time.Millisecond)
@@ -66,7 +67,7 @@ func TestServesUntilTheDelayEnds(t *testing.T) {
 }
 
 func TestEveryReplyRetiresItsConnection(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "4")
+	t.Setenv(budget.DrainDelayVar, "4")
 	ways := map[string]func(http.ResponseWriter){
 		"nothing":     func(http.ResponseWriter) {},
 		"WriteHeader": func(w http.ResponseWriter) { w.WriteHeader(http.StatusOK) },
@@ -112,7 +113,7 @@ func TestEveryReplyRetiresItsConnection(t *testing.T) {
 }
 
 func TestIdleConnectionsLastUntilTheDelayEnds(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "3")
+	t.Setenv(budget.DrainDelayVar, "3")
 	inMemory(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
 		r.start()
 		reused, unused := r.Wire(), r.Wire()
@@ -155,7 +156,7 @@ func (c *lastWriteHeld) Write(p []byte) (int, error) {
 
 func TestARequestThatHasBegunIsServed(t *testing.T) {
 	const request = webtest.RequestStart + webtest.RequestEnd
-	t.Setenv(window.DrainDelayVar, "1")
+	t.Setenv(budget.DrainDelayVar, "1")
 	for _, sent := range []int{1, len(webtest.RequestStart), len(request) - 2} {
 		t.Run(fmt.Sprint(sent, " bytes"), func(t *testing.T) {
 			inMemory(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
@@ -255,7 +256,7 @@ func TestALongSilentClientCostsNothing(t *testing.T) {
 }
 
 func TestASilentClientIsNoOverrun(t *testing.T) {
-	t.Setenv(window.GracePeriodVar, "400ms")
+	t.Setenv(budget.GracePeriodVar, "400ms")
 	inMemory(t, webtest.All, func(t *testing.T, r *rig) {
 		r.start().Connect()
 		r.Signal()
@@ -432,7 +433,7 @@ func (b slowBody) Read(p []byte) (int, error) {
 }
 
 func TestANarrowerContextDrainsWithoutTheDelay(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "3")
+	t.Setenv(budget.DrainDelayVar, "3")
 	for path, cut := range map[string]bool{"/sleep?for=1s": false, "/sleep?for=1h": true} {
 		inMemory(t, webtest.All, func(t *testing.T, r *rig) {
 			// A request's context belongs to its server's window, as a runnable's does to the manager's.

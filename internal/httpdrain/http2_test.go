@@ -17,9 +17,9 @@ import (
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/hpack"
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/webtest"
-	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 // http2Preface is the client's greeting and an empty SETTINGS frame.
@@ -65,7 +65,7 @@ func (f frames) transcript(since time.Time) map[string]time.Duration {
 }
 
 func TestHTTP2SendsGoAway(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "3")
+	t.Setenv(budget.DrainDelayVar, "3")
 	cases := []struct {
 		name  string
 		paths []string
@@ -154,14 +154,14 @@ func behindAProxy(t *testing.T, old *rig, clients int, interval time.Duration) i
 // A GOAWAY refuses the requests that cross it, and a proxy cannot send them again.
 // So each one counts, and net/http alone sends one.
 func TestABusyHTTP2ClientIsSentAwayOnce(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "2")
+	t.Setenv(budget.DrainDelayVar, "2")
 	inMemory(t, webtest.HTTP2Only, func(t *testing.T, r *rig) {
 		expect.Equal(t, "reconnects", behindAProxy(t, r, 32, 17*time.Millisecond), 1)
 	})
 }
 
 func TestABurstAfterTheSignalMeetsNoGoAway(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "2")
+	t.Setenv(budget.DrainDelayVar, "2")
 	for requests, want := range map[uint32]string{1: "goaway NO_ERROR after 1", 8: "goaway NO_ERROR after 15"} {
 		t.Run(fmt.Sprint(requests, " requests"), func(t *testing.T) {
 			inMemory(t, webtest.HTTP2Only, func(t *testing.T, r *rig) {
@@ -185,7 +185,7 @@ func TestABurstAfterTheSignalMeetsNoGoAway(t *testing.T) {
 }
 
 func TestTheGoAwayWaitsForTheEndOfABurst(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "2")
+	t.Setenv(budget.DrainDelayVar, "2")
 	inMemory(t, webtest.HTTP2Only, func(t *testing.T, r *rig) {
 		f := r.start().frames()
 		transcript := make(chan map[string]time.Duration)
@@ -231,7 +231,7 @@ func TestAnHTTP2ConnectionInUseOutlastsALateGoAway(t *testing.T) {
 }
 
 func TestAQuietHTTP2ClientThatComesBackIsSentAwayOnceASecond(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "2")
+	t.Setenv(budget.DrainDelayVar, "2")
 	inMemory(t, webtest.HTTP2Only, func(t *testing.T, r *rig) {
 		// That is at the signal, a second later, and when the delay ends.
 		expect.Equal(t, "reconnects", behindAProxy(t, r, 1, 107*time.Millisecond), 3)
@@ -239,7 +239,7 @@ func TestAQuietHTTP2ClientThatComesBackIsSentAwayOnceASecond(t *testing.T) {
 }
 
 func TestAnIdleHTTP2ClientOfATLSListenerIsNoOverrun(t *testing.T) {
-	t.Setenv(window.GracePeriodVar, "1")
+	t.Setenv(budget.GracePeriodVar, "1")
 	inMemory(t, []webtest.Protocol{webtest.HTTP2TLS}, func(t *testing.T, r *rig) {
 		f := r.withTLSListener().start().frames()
 		transcript := make(chan string)

@@ -10,13 +10,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/webtest"
-	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 func TestNoKeptAliveConnectionBreaks(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "1")
+	t.Setenv(budget.DrainDelayVar, "1")
 	inMemory(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
 		load := r.start().KeepAlive(32)
 		r.Signal()

@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/webtest"
 	"github.com/lastcall-k8s/lastcall/internal/window"
@@ -118,7 +119,7 @@ func TestKeepAlivesStayOff(t *testing.T) {
 }
 
 func TestAShutdownHookEndsAStreamAfterTheDelay(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "2")
+	t.Setenv(budget.DrainDelayVar, "2")
 	inMemory(t, webtest.All, func(t *testing.T, r *rig) {
 		shutDown := make(chan struct{})
 		r.srv.RegisterOnShutdown(func() { close(shutDown) })
@@ -137,7 +138,7 @@ func TestAShutdownHookEndsAStreamAfterTheDelay(t *testing.T) {
 }
 
 func TestTheProgramShutsDownAtTheSignal(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "1")
+	t.Setenv(budget.DrainDelayVar, "1")
 	inMemory(t, webtest.All, func(t *testing.T, r *rig) {
 		var hooks atomic.Int32
 		r.srv.RegisterOnShutdown(func() { hooks.Add(1) })
@@ -196,7 +197,7 @@ func TestANilHandlerIsTheDefaultMux(t *testing.T) {
 }
 
 func TestAListenerThatDoesTLSItself(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "1")
+	t.Setenv(budget.DrainDelayVar, "1")
 	inMemory(t, webtest.TLSOnly, func(t *testing.T, r *rig) {
 		r.handle("/abilities", webtest.TellAbilities)
 		r.withTLSListener().start().Client().Post("/abilities").Want(t, 200, r.Abilities())

@@ -14,6 +14,7 @@ import (
 
 	"github.com/go-logr/logr"
 
+	"github.com/lastcall-k8s/lastcall/internal/guard"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -61,7 +62,7 @@ func New(srv *http.Server, opts Options) *Server {
 		http: srv, opts: opts, conns: newConnSet(),
 		acceptEnded: make(chan struct{}), closed: make(chan struct{}),
 	}
-	if !window.IsNil(opts.Listener) {
+	if !guard.IsNil(opts.Listener) {
 		s.listener = &listener{Listener: opts.Listener}
 	}
 	return s

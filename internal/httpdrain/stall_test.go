@@ -10,10 +10,10 @@ import (
 	"golang.org/x/net/http2"
 	"golang.org/x/net/http2/h2c" //nolint:staticcheck // Programs still use it.
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/memnet"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/webtest"
-	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 // These tests are about clients that hold a connection, and no handler.
@@ -100,7 +100,7 @@ func TestAClientThatStallsAfterItsHandlerIsGivenUp(t *testing.T) {
 }
 
 func TestShutdownHooksDoNotWaitLongForAClient(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "1")
+	t.Setenv(budget.DrainDelayVar, "1")
 	for name, request := range map[string]string{
 		"a download":    "GET /download HTTP/1.1\r\nHost: server\r\n\r\n",
 		"half a header": webtest.RequestStart,
@@ -139,7 +139,7 @@ func TestAnIdleClientOfH2CNewHandler(t *testing.T) {
 					if configured {
 						expect.NoError(t, http2.ConfigureServer(r.srv, h2))
 					} else {
-						t.Setenv(window.GracePeriodVar, "400ms")
+						t.Setenv(budget.GracePeriodVar, "400ms")
 					}
 					w := r.start().Wire()
 					if opening != "" {

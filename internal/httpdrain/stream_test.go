@@ -13,13 +13,14 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/webtest"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 func TestServerSentEventsSayGoodbye(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "2")
+	t.Setenv(budget.DrainDelayVar, "2")
 	inMemory(t, webtest.All, func(t *testing.T, r *rig) {
 		r.handle("/events", func(w http.ResponseWriter, req *http.Request) {
 			fmt.Fprint(w, "data: hello\n\n")
@@ -80,7 +81,7 @@ func TestHijackedConnectionsAreAwaited(t *testing.T) {
 }
 
 func TestAnUpgradeDuringTheDelayKeepsItsHeader(t *testing.T) {
-	t.Setenv(window.DrainDelayVar, "2")
+	t.Setenv(budget.DrainDelayVar, "2")
 	inMemory(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
 		r.handle("/chat", chat(t, 0, func(f func()) { f() }))
 		r.start().Signal()

@@ -26,6 +26,9 @@ const (
 type File struct {
 	Path       string // It is empty for Kubernetes' default.
 	Containers int    // It counts all containers of the Pod, or is 0.
+	// FallbackToLogs says that the kubelet shows the end of the log if the container
+	// fails and the file is empty.
+	FallbackToLogs bool
 }
 
 func (f File) limit() int { return min(maxContainerBytes, maxPodBytes/max(f.Containers, 1)) }
@@ -40,16 +43,20 @@ func (r Report) Write(log logr.Logger, f File) {
 	if path == "" {
 		return
 	}
-	if err := os.WriteFile(path, r.message(f.limit()), 0o644); err != nil {
+	message := r.message(f.limit())
+	if r.failure && f.FallbackToLogs {
+		message = nil // The log has the reason, which a report must not hold.
+	}
+	if err := os.WriteFile(path, message, 0o644); err != nil {
 		log.Info("Cannot write the termination log", "cause", err.Error())
 	}
 }
 
 // message encodes as much of the report as fits the limit, bad news first.
 func (r Report) message(limit int) []byte {
-	const framing = len(`,"queues":[],"participants":[],"omitted":1000000000`)
+	const framing = len(`,"queues":[],"participants":[],"unprotected":[],"omitted":1000000000`)
 	short := r
-	short.Queues, short.Participants = nil, nil
+	short.Queues, short.Participants, short.Unprotected = nil, nil, nil
 	room := limit - framing - len(encode(short))
 	fits := func(entry []byte) bool {
 		room -= len(entry) + len(",")
@@ -69,12 +76,19 @@ func (r Report) message(limit int) []byte {
 				short.Participants = append(short.Participants, p)
 			}
 		}
+		for _, u := range r.Unprotected {
+			if u.Name = clip(u.Name, nameBytes); bad && room > 0 && fits(encode(u)) {
+				short.Unprotected = append(short.Unprotected, u)
+			}
+		}
 	}
-	short.Omitted = len(r.Queues) + len(r.Participants) - len(short.Queues) - len(short.Participants)
+	short.Omitted = r.entries() - short.entries()
 	return encode(short)
 }
 
-func encode[T Report | Queue | Participant | string](v T) []byte {
+func (r Report) entries() int { return len(r.Queues) + len(r.Participants) + len(r.Unprotected) }
+
+func encode[T Report | Queue | Participant | Unprotected | string](v T) []byte {
 	encoded, _ := json.Marshal(v) // Strings and numbers always encode.
 	return encoded
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -31,7 +32,10 @@ type Report struct {
 	Duration     Duration       `json:"duration"`
 	Queues       []Queue        `json:"queues,omitempty"`
 	Participants []Participant  `json:"participants,omitempty"`
+	Unprotected  []Unprotected  `json:"unprotected,omitempty"`
 	Omitted      int            `json:"omitted,omitempty"`
+
+	failure bool // The process exits with an error whose text is only in its log.
 }
 
 // Participant is the account of one thing that the shutdown waited for.
@@ -55,6 +59,13 @@ type Queue struct {
 	Refused   int64  `json:"refused,omitempty"`
 }
 
+// Unprotected is something that the shutdown has not waited for.
+type Unprotected struct {
+	Kind  window.Kind `json:"kind"`
+	Name  string      `json:"name"`
+	Count int         `json:"count,omitempty"`
+}
+
 // Duration is written as text, as Kubernetes writes its own.
 type Duration struct{ time.Duration }
 
@@ -65,14 +76,14 @@ func rounded(d time.Duration) Duration { return Duration{d.Round(time.Millisecon
 
 // Stopping returns the report that is written at the signal. If it is the last
 // one, the process was killed.
-func Stopping(limits window.Limits) Report {
+func Stopping(limits budget.Limits) Report {
 	return Report{Version: version, Outcome: stopping, GracePeriod: rounded(limits.Grace), Ceiling: rounded(limits.Ceiling)}
 }
 
 // Of returns the final report, with its entries sorted worst first.
 func Of(result window.Result) Report {
 	r := Stopping(result.Limits)
-	r.Duration = rounded(result.Duration)
+	r.Duration, r.failure = rounded(result.Duration), result.Failure
 	for _, t := range result.Tasks {
 		r.Participants = append(r.Participants, Participant{t.Name, t.Kind, t.Outcome, rounded(t.Duration), t.Detail, t.Err})
 	}
@@ -86,13 +97,16 @@ func Of(result window.Result) Report {
 	slices.SortStableFunc(r.Queues, func(a, b Queue) int {
 		return cmp.Or(cmp.Compare(b.Abandoned, a.Abandoned), cmp.Compare(b.Rejected+b.Refused, a.Rejected+a.Refused))
 	})
+	for _, u := range result.Unprotected {
+		r.Unprotected = append(r.Unprotected, Unprotected{u.Kind, u.Name, u.Count})
+	}
 
 	switch {
 	case result.Abandoned():
 		r.Outcome = abandoned
-	case result.Overran():
+	case result.Has(window.Overran):
 		r.Outcome = window.Overran
-	case result.Err != nil:
+	case result.Err != nil || result.Has(window.Failed):
 		r.Outcome = window.Failed
 	default:
 		r.Outcome = window.Finished

@@ -3,34 +3,35 @@ package window
 import (
 	"sync"
 	"time"
+
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 )
 
 // clock knows a window's budget and when the window opened. It rings alarms at
-// times that follow from them, and moves those alarms when the budget shrinks.
+// times that follow from them, and moves those alarms when the budget changes.
 type clock struct {
-	mu        sync.Mutex
-	budget    Budget
-	openedAt  time.Time
-	abortedAt time.Time
-	alarms    []*alarm
+	mu       sync.Mutex
+	budget   budget.Budget
+	openedAt time.Time
+	alarms   []*alarm
 }
 
 type alarm struct {
-	when  func(reading) time.Time
+	when  func(budget.Limits) time.Duration
 	ring  func()
 	timer *time.Timer
 }
 
 // reading is what a clock knows at one moment.
 type reading struct {
-	budget              Budget
-	limits              Limits
-	openedAt, abortedAt time.Time // Each is zero until it has happened.
+	budget   budget.Budget
+	limits   budget.Limits
+	openedAt time.Time // It is zero until the window has opened.
 }
 
-func (r reading) isOpen() bool          { return !r.openedAt.IsZero() }
-func (r reading) ceiling() time.Time    { return r.openedAt.Add(r.limits.Ceiling) }
-func (r reading) endOfDelay() time.Time { return r.openedAt.Add(r.limits.DrainDelay) }
+func (r reading) isOpen() bool { return !r.openedAt.IsZero() }
+
+func (r reading) cutOf(turn budget.Turn) time.Time { return r.openedAt.Add(r.limits.Cut[turn]) }
 
 // elapsed returns the time since the window opened, or zero.
 func (r reading) elapsed() time.Duration {
@@ -46,9 +47,7 @@ func (c *clock) read() reading {
 	return c.readLocked()
 }
 
-func (c *clock) readLocked() reading {
-	return reading{c.budget, c.budget.Limits(), c.openedAt, c.abortedAt}
-}
+func (c *clock) readLocked() reading { return reading{c.budget, c.budget.Limits(), c.openedAt} }
 
 func (c *clock) start() {
 	c.mu.Lock()
@@ -56,32 +55,31 @@ func (c *clock) start() {
 	c.openedAt = time.Now()
 }
 
-func (c *clock) noteAbort() {
+// revise reports whether the limits have moved. It ignores a change that would raise
+// the ceiling of an open window, because hooks have been given their deadline, and
+// any change after the ceiling.
+func (c *clock) revise(change func(*budget.Budget)) (moved bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.abortedAt = time.Now()
-}
-
-// revise ignores a change that would lengthen an open window, because hooks have
-// been given their deadline, and any change after the ceiling.
-func (c *clock) revise(change func(*Budget)) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	before, budget := c.readLocked(), c.budget
-	change(&budget)
-	if before.isOpen() && (budget.Limits().Ceiling > before.limits.Ceiling || before.elapsed() >= before.limits.Ceiling) {
-		return
+	before, changed := c.readLocked(), c.budget
+	change(&changed)
+	after := changed.Limits()
+	if before.isOpen() && (after.Ceiling > before.limits.Ceiling || before.elapsed() >= before.limits.Ceiling) {
+		return false
 	}
-	c.budget = budget
+	if c.budget = changed; after == before.limits {
+		return false
+	}
 	for _, a := range c.alarms {
 		if a.timer != nil && a.timer.Stop() {
 			c.set(a)
 		}
 	}
+	return true
 }
 
-// at calls ring once, in a goroutine of its own.
-func (c *clock) at(when func(reading) time.Time, ring func()) {
+// at calls ring once, in a goroutine of its own. when counts from the opening.
+func (c *clock) at(when func(budget.Limits) time.Duration, ring func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	a := &alarm{when: when, ring: ring}
@@ -91,7 +89,8 @@ func (c *clock) at(when func(reading) time.Time, ring func()) {
 
 // set makes no timer that is already due; package sleep says why.
 func (c *clock) set(a *alarm) {
-	if wait := time.Until(a.when(c.readLocked())); wait > 0 {
+	now := c.readLocked()
+	if wait := a.when(now.limits) - now.elapsed(); wait > 0 {
 		a.timer = time.AfterFunc(wait, a.ring)
 	} else {
 		go a.ring()

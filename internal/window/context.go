@@ -2,8 +2,8 @@ package window
 
 import (
 	"context"
-	"slices"
-	"sync"
+
+	"github.com/lastcall-k8s/lastcall/internal/process"
 )
 
 // origin says where in a window a context came from.
@@ -30,23 +30,28 @@ func originOf(ctx context.Context) origin {
 
 func (o origin) inHook() bool { return o.task != nil && o.task.Kind == Hook }
 
-// live returns the context that ends at the ceiling, or when the group is cancelled.
-func (o origin) live() context.Context {
-	if o.group != nil {
-		return o.group.live
+// stage returns the stage that work from here belongs to.
+func (o origin) stage() stage {
+	if o.task == nil {
+		return runnables
 	}
-	return o.window.live
+	return o.task.stage
+}
+
+// untilCut returns the context that ends when that stage is cut, or when the group is cancelled.
+func (o origin) untilCut() context.Context {
+	if o.group != nil {
+		return o.group.untilCut.Context
+	}
+	return o.window.untilCut[o.stage()].Context
 }
 
 // From returns the window that ctx came from, or nil.
 func From(ctx context.Context) *Window { return originOf(ctx).window }
 
-// InHook reports whether ctx came from a hook.
-func InHook(ctx context.Context) bool { return originOf(ctx).inHook() }
-
-// LiveFor returns the context that limits work which ctx started, and which goes
+// UntilCut returns the context that limits work which ctx started, and which goes
 // on after the signal. ctx must have come from a window.
-func LiveFor(ctx context.Context) context.Context { return originOf(ctx).live() }
+func UntilCut(ctx context.Context) context.Context { return originOf(ctx).untilCut() }
 
 // Stopping returns a channel that is closed when the server or the window that
 // ctx came from is told to stop. For any other context it returns nil.
@@ -55,7 +60,7 @@ func Stopping(ctx context.Context) <-chan struct{} {
 	case from.server != nil:
 		return from.server.Done()
 	case from.window != nil:
-		return from.window.work.Done()
+		return from.window.untilSignal.Done()
 	}
 	return nil
 }
@@ -66,8 +71,8 @@ func IsStopping(ctx context.Context) bool {
 	return from.window != nil && from.window.IsStopping() || from.server != nil && from.server.Err() != nil
 }
 
-// outliving returns a context with the values of ctx, which ends with limit instead.
-func outliving(ctx, limit context.Context) context.Context {
+// Outliving returns a context with the values of ctx, which ends with limit instead.
+func Outliving(ctx, limit context.Context) context.Context {
 	return &outlivingContext{limit, context.WithoutCancel(ctx)}
 }
 
@@ -84,50 +89,18 @@ func (c *outlivingContext) Value(key any) any {
 	return c.Context.Value(key)
 }
 
-// adopters lists the running servers that cannot give their requests a context,
-// as a gRPC server cannot.
-var adopters originList
-
-// requestOrigin is originOf for a context that may be such a request's. Those
+// requestOrigin is originOf for a context that may be that of a gRPC call. Those
 // cannot be told from other contexts, except that they can all be cancelled.
 func requestOrigin(ctx context.Context) origin {
 	from := originOf(ctx)
 	if from.window == nil && ctx.Done() != nil {
-		return adopters.newest()
+		if server := process.NewestAdopter(); server != nil {
+			return originOf(server)
+		}
 	}
 	return from
 }
 
 // AdoptRequests makes contexts from no window count as requests of the server
 // whose Serve was given ctx, until ctx ends.
-func AdoptRequests(ctx context.Context) {
-	from := originOf(ctx)
-	adopters.add(&from)
-	context.AfterFunc(ctx, func() { adopters.remove(&from) })
-}
-
-type originList struct {
-	mu      sync.Mutex
-	origins []*origin
-}
-
-func (l *originList) add(o *origin) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.origins = append(l.origins, o)
-}
-
-func (l *originList) remove(o *origin) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.origins = slices.DeleteFunc(l.origins, func(other *origin) bool { return other == o })
-}
-
-func (l *originList) newest() origin {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.origins) == 0 {
-		return origin{}
-	}
-	return *l.origins[len(l.origins)-1]
-}
+func AdoptRequests(ctx context.Context) { process.AddAdopter(ctx) }

@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/lastcall-k8s/lastcall/internal/guard"
 )
 
 var (
-	// ErrCeilingExceeded is the cause of every cancellation at the ceiling. It is
+	// ErrCeilingExceeded is the cause of every cancellation when time is up. It is
 	// also context.DeadlineExceeded, as the stock manager's timeout is.
 	ErrCeilingExceeded error = causeError{"shutdown ceiling exceeded", context.DeadlineExceeded}
 
@@ -35,35 +38,47 @@ func isError(target error) func(error) bool {
 	return func(err error) bool { return errors.Is(err, target) }
 }
 
-// stoppedTexts end the errors with which loops and servers say that they were
-// told to stop. They are matched as text, because gRPC and many programs pass
-// them on as text, and because this package does not import their owners.
+// stoppedTexts end errors that probably say only that a loop or a server was told to
+// stop. Programs pass the first three on as text, and the others have no identity that
+// this package can import, or that means only this.
 var stoppedTexts = []string{
 	context.Canceled.Error(),
 	net.ErrClosed.Error(),
-	"http: Server closed",
+	http.ErrServerClosed.Error(),
 	"grpc: the server has been stopped",
 	"timed out waiting for the condition", // Kubernetes' wait.PollUntil says this when it is stopped.
 	// A cancelled wait for a cache has no error of its own. These are the usual words for it.
 	"Informer to sync", "cache to sync", "caches to sync",
 }
 
-// onlySaysStopped reports whether err says nothing but that its task stopped when
-// it was told to, for the given cause. A joined error must say so in every part.
-func onlySaysStopped(err, cause error) bool {
+// outcomeOfStop judges the error of a task that was told to stop, for the given cause.
+// It is Finished if err certainly says only that, and Interrupted if its words suggest
+// so. A joined error is as bad as its worst part.
+func outcomeOfStop(err, cause error) Outcome {
 	if err == nil || errors.Is(cause, err) {
-		return true
+		return Finished
 	}
 	for inner := err; inner != nil; inner = errors.Unwrap(inner) {
 		if parts := partsOf(inner); len(parts) > 0 {
-			return !slices.ContainsFunc(parts, func(part error) bool { return !onlySaysStopped(part, cause) })
+			worst := Finished
+			for _, part := range parts {
+				if outcome := outcomeOfStop(part, cause); outcome != Finished && worst != Failed {
+					worst = outcome
+				}
+			}
+			return worst
 		}
 	}
-	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "write" || PanicStack(err) != nil {
-		return false // Data that was not written, and a panic, are real failures.
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "write" || guard.PanicStack(err) != nil {
+		return Failed // Data that was not written, and a panic, are real failures.
 	}
-	return errors.Is(err, context.Canceled) || errors.Is(err, cause) ||
-		slices.ContainsFunc(stoppedTexts, func(text string) bool { return strings.HasSuffix(err.Error(), text) })
+	switch {
+	case slices.ContainsFunc([]error{cause, context.Canceled, net.ErrClosed, http.ErrServerClosed}, func(stop error) bool { return errors.Is(err, stop) }):
+		return Finished
+	case slices.ContainsFunc(stoppedTexts, func(text string) bool { return strings.HasSuffix(err.Error(), text) }):
+		return Interrupted
+	}
+	return Failed
 }
 
 // partsOf returns the parts of an error from errors.Join, or of Kubernetes' Aggregate.

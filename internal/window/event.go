@@ -24,9 +24,9 @@ func isClosed(ch <-chan struct{}) bool {
 	}
 }
 
-// closed is a channel for what has happened already.
-var closed = func() chan struct{} {
+// closed returns a channel for what has happened already.
+func closed() <-chan struct{} {
 	ch := make(chan struct{})
 	close(ch)
 	return ch
-}()
+}

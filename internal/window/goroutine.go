@@ -2,62 +2,73 @@ package window
 
 import (
 	"context"
-	"sync"
 
 	"github.com/go-logr/logr"
+
+	"github.com/lastcall-k8s/lastcall/internal/guard"
+	"github.com/lastcall-k8s/lastcall/internal/process"
 )
 
-// Go is flush.Go. It reports false, and runs nothing, if ctx came from no window.
-func Go(ctx context.Context, name string, f func(context.Context) error) bool {
+// Go is flush.Go.
+func Go(ctx context.Context, name string, f func(context.Context) error) {
 	from := requestOrigin(ctx)
-	w, group, s := from.window, from.group, goroutines
+	w, key := from.window, goroutineKey{name, from.stage()}
 	if w == nil {
-		return false
+		goUnprotected(ctx, name, f)
+		return
 	}
-	if from.inHook() {
-		s = hooks // It may wait for the drain, as its hook may.
+	w.roster.addGoroutine(key)
+	if from.group != nil {
+		from.group.count(+1)
 	}
-	w.roster.addGoroutine(name, s)
-	if group != nil {
-		group.count(+1)
+	label := w.labelPrefix(key.stage)
+	if from.task != nil {
+		label = from.task.label
 	}
-	live := outliving(ctx, from.live())
 	go func() {
-		Guard(func() error { return f(live) }, func(err error) {
-			// A cancellation at the ceiling is not logged here, because the result names it.
-			if err != nil && (!w.overran() || !onlySaysStopped(err, ErrCeilingExceeded)) {
-				logGoroutineError(w.log, name, err)
+		ctx := process.Label(Outliving(ctx, from.untilCut()), label, name)
+		guard.Run(func() error { return f(ctx) }, func(err error) {
+			guard.Detach()
+			if err != nil {
+				w.goroutineFailed(ctx, key, err)
 			}
-			if group != nil {
-				group.count(-1)
+			if from.group != nil {
+				from.group.count(-1)
 			}
-			w.roster.removeGoroutine(name, s)
+			w.roster.removeGoroutine(key)
 		})
 	}()
-	return true
 }
 
-// unprotectedWarning is for the time when no window runs. Each window has its own.
-var unprotectedWarning sync.Once
-
-// GoUnprotected is flush.Go for a context that came from no window. It logs to a
-// window that is running, or else to the given logger.
-func GoUnprotected(ctx context.Context, log logr.Logger, name string, f func(context.Context) error) {
-	warning := &unprotectedWarning
-	if w := process.newest(); w != nil {
-		log, warning = w.log, &w.unprotectedWarning
+// goroutineFailed logs an error. During a shutdown that also goes into the result,
+// unless the goroutine was cut and so is there already.
+func (w *Window) goroutineFailed(ctx context.Context, key goroutineKey, err error) {
+	wasCut := w.untilCut[key.stage].Err() != nil
+	if wasCut && outcomeOfStop(err, context.Cause(ctx)) != Failed {
+		return
 	}
-	warning.Do(func() {
-		log.Info("The shutdown will not wait for this goroutine, because its context did not come from lastcall",
-			"name", name, "hint", "give flush.Go the context of a request, a reconcile, a runnable or a hook")
-	})
-	go Guard(func() error { return f(context.WithoutCancel(ctx)) }, func(err error) {
-		if err != nil {
-			logGoroutineError(log, name, err)
+	if w.noticeSignal(); w.opened.happened() && !wasCut {
+		w.roster.addFailedGoroutine(key.name, err, w.clock.read())
+	}
+	logGoroutineError(w.Log(), key.name, err)
+}
+
+// goUnprotected is flush.Go for a context that came from no window.
+func goUnprotected(ctx context.Context, name string, f func(context.Context) error) {
+	warn := process.FirstForeignContext()
+	go func() {
+		if warn {
+			process.Log().Info("The shutdown will not wait for this goroutine, because its context did not come from lastcall",
+				"name", name, "hint", "give flush.Go the context of a request, a reconcile, a runnable or a hook")
 		}
-	})
+		guard.Run(func() error { return f(context.WithoutCancel(ctx)) }, func(err error) {
+			if err != nil {
+				logGoroutineError(process.Log(), name, err)
+			}
+		})
+	}()
 }
 
 func logGoroutineError(log logr.Logger, name string, err error) {
-	log.Error(err, "Goroutine failed", append([]any{"name", name}, PanicStack(err)...)...)
+	log.Error(err, "Goroutine failed", append([]any{"name", name}, guard.PanicStack(err)...)...)
 }

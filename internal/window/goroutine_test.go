@@ -47,10 +47,10 @@ func TestGoKeepsValuesAndOutlivesItsContext(t *testing.T) {
 func TestGoLogsAFailureAndStopsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
-		flush.Go(r.Work(), "errs", func(context.Context) error { return errBoom })
-		flush.Go(r.Work(), "panics", func(context.Context) error { panic("oh no") })
-		flush.Go(r.Work(), "exits", func(context.Context) error { runtime.Goexit(); return nil })
-		flush.Go(r.Work(), "nil", nil)
+		flush.Go(r.UntilSignal(), "errs", func(context.Context) error { return errBoom })
+		flush.Go(r.UntilSignal(), "panics", func(context.Context) error { panic("oh no") })
+		flush.Go(r.UntilSignal(), "exits", func(context.Context) error { runtime.Goexit(); return nil })
+		flush.Go(r.UntilSignal(), "nil", nil)
 		expect.Equal(t, "error", r.run(signalAfter(t, time.Minute)).Err, nil)
 		expect.Equal(t, "it ran until the signal", r.age(), time.Minute)
 		expect.Equal(t, "errors logged", len(r.log.Errors("Goroutine failed")), 4)
@@ -62,14 +62,14 @@ func TestGoroutinesThatOverrunAreCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t)
 		for range 3 {
-			flush.Go(r.Work(), "notify", func(ctx context.Context) error {
+			flush.Go(r.UntilSignal(), "notify", func(ctx context.Context) error {
 				<-ctx.Done()
 				expect.Equal(t, "cause", context.Cause(ctx), flush.ErrCeilingExceeded)
 				return ctx.Err()
 			})
 		}
-		flush.Go(r.Work(), "notify", takes(2*s))
-		flush.Go(r.Work(), "deaf", stuckInHook)
+		flush.Go(r.UntilSignal(), "notify", takes(2*s))
+		flush.Go(r.UntilSignal(), "deaf", stuckInHook)
 		result := r.run(signalAfter(t, s))
 		expect.Error(t, result.Err, `goroutine "notify" did not finish within 9s: shutdown ceiling exceeded: 3 still running`, `"deaf"`)
 		expect.Equal(t, "outcomes", outcomes(result), "deaf overran, notify overran")
@@ -119,7 +119,7 @@ func TestGoWithAForeignContextIsAPlainGoroutine(t *testing.T) {
 }
 
 func liveWindow(b *testing.B) context.Context {
-	return window.New(window.Config{Log: new(logtest.Log).Logger(), Values: b.Context()}).Work()
+	return window.New(window.Config{Log: new(logtest.Log).Logger, Values: b.Context()}).UntilSignal()
 }
 
 // BenchmarkGo compares flush.Go with a go statement and a WaitGroup, in turns.

@@ -1,34 +1,16 @@
 package window
 
 import (
-	"errors"
-	"fmt"
 	"sync"
-	"time"
-)
 
-// BudgetFromOptions merges the options of a manager or of serve.Run with the
-// variables. With an error it returns the settings that were good.
-func BudgetFromOptions(grace time.Duration, drainDelay *time.Duration) (Budget, error) {
-	budget, err := BudgetFromEnv()
-	if grace < 0 {
-		err = errors.Join(err, fmt.Errorf("option GracePeriod is negative: %s", grace))
-	} else {
-		budget.Option = grace
-	}
-	switch {
-	case drainDelay == nil:
-	case *drainDelay < 0:
-		err = errors.Join(err, fmt.Errorf("option DrainDelay is negative: %s", *drainDelay))
-	default:
-		budget.DrainDelay = new(*drainDelay)
-	}
-	return budget, err
-}
+	"github.com/lastcall-k8s/lastcall/internal/budget"
+)
 
 // limitsLine keeps the log's line about the limits true. Without a server there
 // is no drain delay, so the line is written again if the first server comes late.
 type limitsLine struct {
+	shortened sync.Once
+
 	mu                 sync.Mutex
 	written, hasServer bool
 }
@@ -43,10 +25,18 @@ func (w *Window) LogLimits() {
 	if !first {
 		return
 	}
+	w.writeLimits(w.Limits(), hasServer)
+	w.logShortenedDelay()
+}
+
+// logShortenedDelay says, once, that the drain delay is not the one that the user set.
+// That can show at the start, or only when a hook asks for the reserve.
+func (w *Window) logShortenedDelay() {
 	now := w.clock.read()
-	w.writeLimits(now.limits, hasServer)
 	if asked := now.budget.DrainDelay; asked != nil && *asked != now.limits.DrainDelay {
-		w.log.Info("The drain delay is cut to half the ceiling", "requested", asked.String(), "used", now.limits.DrainDelay.String())
+		w.limitsLine.shortened.Do(func() {
+			w.Log().Info("The drain delay is cut, to leave time for requests", "requested", asked.String(), "used", now.limits.DrainDelay.String())
+		})
 	}
 }
 
@@ -61,10 +51,10 @@ func (w *Window) noteServer() {
 	}
 }
 
-func (w *Window) writeLimits(l Limits, hasServer bool) {
+func (w *Window) writeLimits(l budget.Limits, hasServer bool) {
 	if !hasServer {
 		l.DrainDelay = 0
 	}
-	w.log.Info("Shutdown limits", "gracePeriod", l.Grace.String(), "source", l.Source,
+	w.Log().Info("Shutdown limits", "gracePeriod", l.Grace.String(), "source", l.Source,
 		"ceiling", l.Ceiling.String(), "drainDelay", l.DrainDelay.String())
 }

@@ -5,6 +5,9 @@ import (
 	"fmt"
 
 	"github.com/go-logr/logr"
+
+	"github.com/lastcall-k8s/lastcall/internal/budget"
+	"github.com/lastcall-k8s/lastcall/internal/process"
 )
 
 // Part is what a server, a flush.Runnable or a queue brings to a window. All
@@ -12,16 +15,19 @@ import (
 type Part struct {
 	Name string
 	// Log is the logger that the user chose. Without one, the part uses that of the
-	// window which it joins, or FallbackLog in a window of its own.
-	Log, FallbackLog logr.Logger
+	// window which it joins, or [process.Log] in a window of its own.
+	Log logr.Logger
 	// Err is a bad setting, which is reported before anything serves.
 	Err error
 
-	Hook func(context.Context) error
-	// States identify the state behind Hook; see [StatePart].
-	States []any
-	Queue  Queue
-	Server ServerSteps
+	Hook      func(context.Context) error
+	OnFailure func(ctx context.Context, cause error)
+	Queue     *process.Queue
+	Server    ServerSteps
+
+	// [StatePart] sets these. They identify the state behind Hook.
+	states    []any
+	innermost State
 
 	progress serverProgress
 }
@@ -52,16 +58,13 @@ func (w *Window) Join(p *Part) error {
 	if p.Err != nil {
 		return p.Err
 	}
-	if p.Queue != nil {
-		p.Queue.UseLogger(w.log)
-		return process.join(w, p.Queue)
-	}
+	isClosedQueue := p.Queue != nil && p.Queue.ShutdownBegun()
 	w.mu.Lock()
 	joined, opened := w.parts[p], w.state != notOpened
-	if !joined && !opened {
+	if !joined && !opened && !isClosedQueue {
 		w.parts[p] = true
-		if p.Hook != nil {
-			w.hooks.tasks = append(w.hooks.tasks, Task{Kind: Hook, Name: p.Name, Run: p.Hook})
+		if p.Hook != nil || p.OnFailure != nil {
+			w.hooks.parts = append(w.hooks.parts, p)
 		}
 	}
 	w.mu.Unlock()
@@ -69,8 +72,12 @@ func (w *Window) Join(p *Part) error {
 	case joined:
 	case opened:
 		return ErrOpened
+	case isClosedQueue:
+		return fmt.Errorf("queue %q has been closed by an earlier shutdown; make a new one", p.Name)
+	case p.Queue != nil && !w.Hold(p.Queue):
+		return ErrOpened
 	default:
-		process.addStates(w, p.States)
+		w.holder.AddStates(p.states)
 	}
 	return nil
 }
@@ -78,9 +85,9 @@ func (w *Window) Join(p *Part) error {
 // Task returns the task that runs start, the Start method of the part's owner.
 func (p *Part) Task(start func(context.Context) error) Task {
 	if p.Server != nil {
-		return Task{Kind: Server, Name: p.Name, Run: start, IsFailedStart: p.failedToListen}
+		return Task{Kind: Server, Name: p.Name, Run: start, IsFailedStart: p.failedToListen, part: p}
 	}
-	return Task{Kind: Runnable, Name: p.Name, Run: start, Unlisted: true}
+	return Task{Kind: Runnable, Name: p.Name, Run: start, Unlisted: true, Passive: true, part: p}
 }
 
 // Start is the Start method of every member. It joins the window that ctx came
@@ -98,12 +105,16 @@ func (p *Part) Start(ctx context.Context) error {
 	if outer := From(ctx); outer != nil && outer.Join(p) == nil {
 		return p.runIn(ctx, outer)
 	}
+	if p.Queue != nil && p.Queue.ShutdownBegun() {
+		return nil // Its Start may come after its owner has closed it.
+	}
 
-	budget, err := BudgetFromEnv()
+	b, err := budget.FromEnv()
 	if err != nil {
 		return err
 	}
-	w := New(Config{Budget: budget, Log: Logger(p.Log, p.FallbackLog), Values: ctx})
+	log := process.FirstLog(p.Log, process.Log())
+	w := New(Config{Budget: b, Log: func() logr.Logger { return log }, Values: ctx})
 	if err := w.Join(p); err != nil {
 		return err
 	}
@@ -112,7 +123,7 @@ func (p *Part) Start(ctx context.Context) error {
 			w.noteServer()
 			w.LogLimits()
 		}
-		w.Go(w.work, p.Task(func(ctx context.Context) error { return p.runIn(ctx, w) }))
+		w.Go(w.UntilSignal(), p.Task(func(ctx context.Context) error { return p.runIn(ctx, w) }))
 	}).Err
 }
 
@@ -124,7 +135,9 @@ func (p *Part) runIn(ctx context.Context, w *Window) error {
 	}
 	var released <-chan struct{}
 	if p.Queue != nil {
-		released = process.releaseOf(w, p.Queue)
+		if released = w.holder.Released(p.Queue); released == nil {
+			return nil
+		}
 	}
 	select {
 	case <-ctx.Done():

@@ -7,55 +7,116 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 )
 
-// stage is a set of participants that [Window.Run] waits for together.
+// stage is a set of participants that [Window.Run] waits for together. A goroutine
+// from flush.Go is in the stage of the participant that started it.
 type stage int
 
 const (
-	servers stage = iota
-	runnables
-	goroutines // Those that a hook started count as hooks.
+	runnables stage = iota
+	servers
+	backends
 	hooks
-	lastHooks // These are the ones that flush.AfterFlush has put off.
-	support   // This is the caches, and the lease, which is released beside the rest.
+	alerts    // These are the functions given to flush.OnFailure.
+	lastHooks // These are the hooks that flush.AfterFlush has put off.
+	caches
+	lease
 	stageCount
 )
 
-// record is what a roster knows about a task. The roster's lock guards it.
+// turn says when the stage is cut.
+func (s stage) turn() budget.Turn {
+	switch s {
+	case runnables, servers:
+		return budget.Drain
+	case backends:
+		return budget.Backends
+	case hooks, alerts:
+		return budget.Hooks
+	default:
+		return budget.Last
+	}
+}
+
+// stagesOf returns the stages of a range of turns.
+func stagesOf(first, last budget.Turn) []stage {
+	var stages []stage
+	for s := range stageCount {
+		if first <= s.turn() && s.turn() <= last {
+			stages = append(stages, s)
+		}
+	}
+	return stages
+}
+
+// record is what a roster knows about a task. Task, stage and label never change,
+// and the roster's lock guards the rest.
 type record struct {
 	Task
+	stage stage
+	label string // It marks the task's goroutines.
+
 	order    int
-	label    string        // It marks the task's goroutines in a stack dump.
-	inFlight func() string // A server sets it.
 	outcome  Outcome       // It is empty while the task runs.
-	duration time.Duration
+	duration time.Duration // It counts from the opening.
+	limit    time.Duration // It is the time that a task which was cut had.
 	detail   string
 	err      error
+	// excused keeps err out of what Run returns.
+	excused bool
+	// interruptible says that a return after the cut is no overrun.
+	interruptible bool
+	// waitsBehind says for which turns the task keeps a part of the reserve.
+	waitsBehind [budget.Turns]bool
+	// holdsQueue says that a hook has handed a queue to the window.
+	holdsQueue bool
+	// putOff says that a hook goes on as another task.
+	putOff bool
+}
+
+// goroutineKey tells apart the goroutines of flush.Go. They are only counted,
+// because there may be millions of them.
+type goroutineKey struct {
+	name  string
+	stage stage
 }
 
 // roster knows which participants of a window are running, and how the others ended.
 type roster struct {
-	// emptied tells the one waiter, Run, that some stage has become empty.
-	emptied chan struct{}
+	mu      sync.Mutex
+	changed *sync.Cond // A stage has become empty, or has been given up.
+	running [stageCount]int
+	givenUp [stageCount]bool
+	// hadWork says that the program's code has run in a stage, and may have left goroutines.
+	hadWork [stageCount]bool
 
-	mu         sync.Mutex
-	running    [stageCount]int
 	tasks      map[*record]struct{}
 	added      int
-	goroutines map[string]int // It counts the running ones by name.
+	goroutines map[goroutineKey]int
+	failed     map[string]*failedGoroutines // They are those of one name.
 }
 
-func newRoster() roster {
-	return roster{emptied: make(chan struct{}, 1), tasks: map[*record]struct{}{}, goroutines: map[string]int{}}
+type failedGoroutines struct {
+	*record
+	count int
+}
+
+func newRoster() *roster {
+	r := &roster{tasks: map[*record]struct{}{}, goroutines: map[goroutineKey]int{}, failed: map[string]*failedGoroutines{}}
+	r.changed = sync.NewCond(&r.mu)
+	return r
 }
 
 // add lists a task, which counts as running until leave is called for its stage.
-func (r *roster) add(t Task, s stage) *record {
+func (r *roster) add(t *record) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.running[s]++
-	return r.list(&record{Task: t, label: newLabel()})
+	r.running[t.stage]++
+	r.hadWork[t.stage] = r.hadWork[t.stage] || !t.Passive
+	r.list(t)
 }
 
 func (r *roster) list(t *record) *record {
@@ -65,7 +126,7 @@ func (r *roster) list(t *record) *record {
 	return t
 }
 
-// update changes a record under the lock.
+// update reads or changes records under the lock.
 func (r *roster) update(change func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -74,26 +135,23 @@ func (r *roster) update(change func()) {
 
 // settle records how a task ended, and reports whether it failed. A task that
 // ends well before the window opens is no part of the shutdown, and is forgotten.
-func (r *roster) settle(t *record, err error, now reading) (failed bool) {
+func (r *roster) settle(t *record, outcome Outcome, err error, now reading) (failed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if t.err != nil && err == nil { // A server has failed earlier, and has then drained.
+		outcome = Failed
+	}
 	t.err = cmp.Or(err, t.err)
 	switch {
-	case t.outcome != "": // It was cut off, and keeps that outcome.
-	case t.err != nil:
-		t.outcome, t.duration = Failed, now.elapsed()
-	case now.isOpen():
-		t.outcome, t.duration = Finished, now.elapsed()
+	case t.outcome == Overran && t.interruptible && outcome != Failed:
+		t.outcome = Interrupted
+	case t.outcome != "": // It was cut off, or has said itself how it ends.
+	case outcome == Failed || now.isOpen():
+		t.outcome, t.duration, t.excused = outcome, now.elapsed(), outcome == Interrupted
 	default:
 		delete(r.tasks, t)
 	}
 	return t.outcome == Failed && err != nil
-}
-
-func (r *roster) enter(s stage) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.running[s]++
 }
 
 func (r *roster) leave(s stage) {
@@ -103,65 +161,112 @@ func (r *roster) leave(s stage) {
 }
 
 func (r *roster) leaveLocked(s stage) {
-	if r.running[s]--; r.running[s] == 0 && len(r.emptied) == 0 {
-		r.emptied <- struct{}{}
+	if r.running[s]--; r.running[s] == 0 {
+		r.changed.Broadcast()
 	}
 }
 
-// Goroutines are only counted, because there may be millions of them.
-func (r *roster) addGoroutine(name string, s stage) {
+func (r *roster) addGoroutine(key goroutineKey) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.running[s]++
-	r.goroutines[name]++
+	r.running[key.stage]++
+	r.goroutines[key]++
 }
 
-func (r *roster) removeGoroutine(name string, s stage) {
+func (r *roster) removeGoroutine(key goroutineKey) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.goroutines[name]--; r.goroutines[name] == 0 {
-		delete(r.goroutines, name)
+	if r.goroutines[key]--; r.goroutines[key] == 0 {
+		delete(r.goroutines, key)
 	}
-	r.leaveLocked(s)
+	r.leaveLocked(key.stage)
 }
 
-// await waits until the stages are all empty, or giveUp is closed. It reports
-// whether they are empty.
-func (r *roster) await(giveUp <-chan struct{}, stages ...stage) bool {
-	for !r.empty(stages) {
-		select {
-		case <-r.emptied:
-		case <-giveUp:
-			return r.empty(stages)
-		}
+// addFailedGoroutine lists the goroutines of one name that fail as one participant,
+// with the first error.
+func (r *roster) addFailedGoroutine(name string, err error, now reading) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	f := r.failed[name]
+	if f == nil {
+		f = &failedGoroutines{record: r.list(&record{Task: Task{Kind: Goroutine, Name: name}, outcome: Failed, err: err, excused: true})}
+		r.failed[name] = f
 	}
-	return true
+	f.count++
+	f.duration, f.detail = now.elapsed(), fmt.Sprintf("%d failed", f.count)
 }
+
+// await waits until each of the stages is empty, or has been given up.
+func (r *roster) await(stages ...stage) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for !r.emptyLocked(stages) {
+		r.changed.Wait()
+	}
+}
+
+// awaitUpTo is await for a stage and all before it, which may have gained a goroutine.
+func (r *roster) awaitUpTo(last stage) { r.await(stagesOf(budget.Drain, budget.Last)[:last+1]...) }
 
 func (r *roster) empty(stages []stage) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return !slices.ContainsFunc(stages, func(s stage) bool { return r.running[s] > 0 })
+	return r.emptyLocked(stages)
 }
 
-// cutOff gives an outcome to everything that is still running.
-func (r *roster) cutOff(outcome Outcome, elapsed time.Duration) {
+func (r *roster) emptyLocked(stages []stage) bool {
+	return !slices.ContainsFunc(stages, func(s stage) bool { return r.running[s] > 0 && !r.givenUp[s] })
+}
+
+func (r *roster) giveUp(stages []stage) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, s := range stages {
+		r.givenUp[s] = true
+	}
+	r.changed.Broadcast()
+}
+
+func (r *roster) hasHadWork(s stage) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.hadWork[s]
+}
+
+// hasInterruptible reports whether such a task has yet to return.
+func (r *roster) hasInterruptible() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for t := range r.tasks {
-		if t.outcome != "" || t.Due != nil && !isClosed(t.Due) {
-			continue
-		}
-		t.outcome, t.duration = outcome, elapsed
-		if t.inFlight != nil {
-			t.detail = t.inFlight()
+		if t.interruptible && t.outcome == "" {
+			return true
 		}
 	}
-	for _, name := range slices.Sorted(maps.Keys(r.goroutines)) {
-		r.list(&record{
-			Task: Task{Kind: Goroutine, Name: name}, outcome: outcome, duration: elapsed,
-			detail: fmt.Sprintf("%d still running", r.goroutines[name]),
-		})
+	return false
+}
+
+// cutOff gives an outcome to everything that is still running in the stages. The lease
+// only waits for others, and so do the caches until they are told to stop.
+func (r *roster) cutOff(stages []stage, outcome Outcome, now reading, cachesAreDue bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	mark := func(t *record) {
+		t.outcome, t.duration, t.limit = outcome, now.elapsed(), now.limits.Cut[t.stage.turn()]
+	}
+	for t := range r.tasks {
+		if t.outcome != "" || !slices.Contains(stages, t.stage) || t.Kind == Lease || t.Kind == Cache && !cachesAreDue {
+			continue
+		}
+		if mark(t); t.part != nil && t.part.Server != nil {
+			t.detail = t.part.Server.InFlight()
+		}
+	}
+	byName := func(a, b goroutineKey) int { return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.stage, b.stage)) }
+	for _, key := range slices.SortedFunc(maps.Keys(r.goroutines), byName) {
+		if slices.Contains(stages, key.stage) {
+			detail := fmt.Sprintf("%d still running", r.goroutines[key])
+			mark(r.list(&record{Task: Task{Kind: Goroutine, Name: key.name}, stage: key.stage, detail: detail}))
+		}
 	}
 }
 
@@ -172,7 +277,7 @@ func (r *roster) records() []record {
 	defer r.mu.Unlock()
 	var listed []record
 	for t := range r.tasks {
-		if t.outcome != "" && (t.outcome != Finished || !t.Unlisted) {
+		if t.outcome != "" && (t.outcome != Finished || !t.Unlisted && !t.putOff) {
 			listed = append(listed, *t)
 		}
 	}

@@ -1,6 +1,7 @@
 package window
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,16 +11,21 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+
+	"github.com/lastcall-k8s/lastcall/internal/budget"
+	"github.com/lastcall-k8s/lastcall/internal/guard"
+	"github.com/lastcall-k8s/lastcall/internal/process"
 )
 
 // ServerSteps is a server as a series of steps. The window calls them in the order
 // below. It alone knows the drain delay, the ceiling and what a failure leads to.
 type ServerSteps interface {
-	// Listen binds, and returns the address. Its error is a failed start.
+	// Listen binds, and returns the address, or nil if that is not known. Its error
+	// is a failed start.
 	Listen() (net.Addr, error)
 	// Serve accepts connections, and returns nil once Drain, Close or the server's
-	// owner has stopped that. An error is a failure. The remaining steps are called
-	// in any case.
+	// owner has stopped that. An error is a failure, unless the server's
+	// turn to stop has come. The remaining steps are called in any case.
 	//
 	// Requests get their values from ctx, which [Stopping] and [IsStopping]
 	// understand, and which carries the logger. It ends just before Close.
@@ -44,6 +50,7 @@ type serverProgress struct {
 	listen, close sync.Once
 	addr          net.Addr
 	listenErr     error
+	releasePort   atomic.Pointer[func()]
 }
 
 // Listen binds the part's server, if it has one. Later calls return the same result.
@@ -51,10 +58,10 @@ func (p *Part) Listen() error {
 	s := &p.progress
 	s.listen.Do(func() {
 		if p.Server != nil {
-			drainedPorts.add(p, func() net.Addr {
+			s.releasePort.Store(new(process.ProtectPort(func() net.Addr {
 				s.addr, s.listenErr = p.Server.Listen()
 				return s.addr
-			})
+			})))
 		}
 	})
 	return s.listenErr
@@ -78,7 +85,9 @@ func (p *Part) closeServer() {
 	if p.Server != nil {
 		p.progress.close.Do(func() {
 			p.Server.Close()
-			drainedPorts.remove(p)
+			if release := p.progress.releasePort.Load(); release != nil {
+				(*release)()
+			}
 		})
 	}
 }
@@ -90,66 +99,116 @@ func (w *Window) runServer(ctx context.Context, p *Part) error {
 	if err := p.Listen(); err != nil {
 		return err
 	}
-	// The server may be running inside a task of another kind.
 	w.noteServer()
-	w.roster.enter(servers)
-	defer w.roster.leave(servers)
 	from := originOf(ctx)
-	if from.task != nil {
-		w.roster.update(func() { from.task.inFlight = p.Server.InFlight })
+	if host := from.task; host == nil || host.part != p {
+		// The server runs inside another task, perhaps beside others, so it needs a record of its own.
+		task := Task{Kind: Server, Name: p.Name, Backend: from.stage() == backends, part: p, group: from.group}
+		from.task = w.newRecord(task, task.stage())
+		defer w.roster.leave(from.task.stage)
+		defer func() { w.roster.settle(from.task, Finished, nil, w.clock.read()) }()
 	}
 
 	stopping, stop := context.WithCancel(ctx)
 	defer stop()
-	defer context.AfterFunc(w.work, stop)()
+	defer context.AfterFunc(w.UntilSignal(), stop)()
 	from.server = stopping
-	log := Logger(p.Log, w.log).WithValues("server", p.Name)
-	requests, cut := context.WithCancelCause(withOrigin(logr.NewContext(outliving(ctx, from.live()), log), from))
+	log := process.FirstLog(p.Log, w.PlainLog()).WithValues("server", p.Name)
+	requests, cut := context.WithCancelCause(withOrigin(logr.NewContext(Outliving(ctx, from.untilCut()), log), from))
 	defer cut(ErrShuttingDown)
 	context.AfterFunc(requests, p.closeServer)
 
-	log.Info("Serving", "address", fmt.Sprint(p.progress.addr))
-	go Guard(func() error { return p.Server.Serve(requests) }, func(err error) {
-		defer stop()
-		if err != nil && requests.Err() == nil && (!IsStopping(requests) || !onlySaysStopped(err, nil)) {
-			w.serverFailed(p, from.task, err)
-		}
-	})
+	log = guard.NewLog(func() logr.Logger { return logr.FromContextOrDiscard(requests) }).Logger()
+	log.Info("Serving", "address", fmt.Sprint(cmp.Or[any](p.progress.addr, "unknown")))
+	var toldToStop atomic.Bool
+	go func() {
+		labelled := process.Label(requests, from.task.label, "")
+		guard.Run(func() error { return p.Server.Serve(labelled) }, func(err error) {
+			defer stop()
+			switch {
+			case err == nil || requests.Err() != nil:
+			case IsStopping(requests) && outcomeOfStop(err, nil) != Failed:
+			case guard.PanicStack(err) == nil && (toldToStop.Load() || w.delayElapsed.happened()):
+				// Servers that share a port, as through cmux, close it for each other.
+				log.Info("Server's error counts as a normal stop", "error", err.Error())
+			default:
+				w.serverFailed(from.task, err)
+			}
+		})
+	}()
 
 	<-stopping.Done()
 	if w.noticeSignal(); !w.opened.happened() {
+		toldToStop.Store(true)
 		return drainAlone(p, w.Limits().Ceiling, cut, log)
 	}
-	select {
-	case <-w.DelayOver():
-	case <-requests.Done():
+	w.awaitEndOfAccepting(requests, from.task)
+	return p.Server.Drain(w.silentClientsUntil(from.task.stage.turn()))
+}
+
+// awaitEndOfAccepting returns when it is a server's turn to stop, or ctx has ended.
+func (w *Window) awaitEndOfAccepting(ctx context.Context, t *record) {
+	gates := []<-chan struct{}{w.delayElapsed.ch}
+	if t.AfterRunnables {
+		gates = append(gates, w.runnablesEnded.ch)
 	}
-	now := w.clock.read()
-	return p.Server.Drain(now.openedAt.Add(waitForSilentClients(now.limits.Ceiling)))
+	if t.stage == backends {
+		gates = append(gates, w.untilBackendsStop.Done())
+	}
+	for _, gate := range gates {
+		select {
+		case <-gate:
+		case <-ctx.Done():
+		}
+	}
+}
+
+// ForeignServer turns task into a server that gets the drain delay, although it stops
+// accepting as soon as its context ends.
+func ForeignServer(task Task) Task {
+	start := task.Run
+	task.Kind = Server
+	task.Run = func(ctx context.Context) error {
+		from := originOf(ctx)
+		accepting := newScope(Outliving(ctx, from.untilCut()))
+		defer accepting.end(nil)
+		go func() {
+			guard.Detach()
+			from.window.awaitEndOfAccepting(accepting, from.task)
+			accepting.end(cmp.Or(context.Cause(from.window.untilSignal), ErrShuttingDown))
+		}()
+		return start(accepting.Context)
+	}
+	return task
 }
 
 // serverFailed opens the window. The server's task goes on, to finish its requests.
-func (w *Window) serverFailed(p *Part, task *record, err error) {
-	w.log.Error(err, "Participant failed", append([]any{"kind", Server, "name", p.Name}, PanicStack(err)...)...)
-	if task != nil {
-		w.roster.update(func() { task.err = err })
-	}
-	w.Fail(Named(Server, p.Name, err))
+func (w *Window) serverFailed(t *record, err error) {
+	w.logFailure(Server, t.Name, err)
+	w.roster.update(func() { t.err = err })
+	w.Fail(Named(Server, t.Name, err))
 }
 
-// waitForSilentClients is less than the ceiling, so that waiting in case a client
-// has more to say never becomes an overrun.
-func waitForSilentClients(ceiling time.Duration) time.Duration { return ceiling / 10 * 9 }
+// silentClientsUntil returns how long a server may wait in case a client has more to
+// say. That must never become an overrun. A hook can still ask for the reserve, so the
+// reserve is left out, unless that leaves less than a second.
+func (w *Window) silentClientsUntil(turn budget.Turn) time.Time {
+	now := w.clock.read()
+	early := beforeCut(now.limits.Ceiling - now.limits.Reserve)
+	return now.openedAt.Add(min(max(early, now.elapsed()+time.Second), beforeCut(now.limits.Cut[turn])))
+}
+
+func beforeCut(cut time.Duration) time.Duration { return cut - min(cut/10, time.Second) }
 
 // drainAlone drains a server whose window has not opened, and so will not cut it.
 func drainAlone(p *Part, ceiling time.Duration, cut context.CancelCauseFunc, log logr.Logger) error {
 	overran := make(chan error, 1)
 	timer := time.AfterFunc(ceiling, func() {
-		t := record{Task: Task{Kind: Server, Name: p.Name}, outcome: Overran, detail: p.Server.InFlight()}
-		overran <- t.blame(ceiling)
+		t := record{Task: Task{Kind: Server, Name: p.Name}, outcome: Overran, limit: ceiling, detail: p.Server.InFlight()}
+		overran <- t.blame()
 		cut(ErrCeilingExceeded)
 	})
-	err := p.Server.Drain(time.Now().Add(waitForSilentClients(ceiling)))
+	err := p.Server.Drain(time.Now().Add(beforeCut(ceiling)))
 	if timer.Stop() {
 		return err
 	}

@@ -4,6 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
+
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 )
 
 // state is how far a window has come. It only moves down this list.
@@ -16,13 +19,17 @@ const (
 	tooLateForHooks       // The queues that a hook may need are about to close.
 )
 
+// lastMessageTime is how long the exit waits for queues after an abort, and for a
+// forgotten queue that delivers nothing.
+const lastMessageTime = 2 * time.Second
+
 // Fail opens the window because of err, which Run returns. It holds the whole
 // policy for failures.
 func (w *Window) Fail(err error) {
 	switch {
-	case !isClosed(w.started):
+	case !isClosed(w.cfg.Started):
 		w.Abort(err)
-	case w.hooksOnFailure:
+	case w.cfg.RunHooksOnFailure:
 		w.FailAsSignal(err)
 	default:
 		w.fail(err, openedByFailure) // Requests in flight finish, and queues deliver.
@@ -32,18 +39,29 @@ func (w *Window) Fail(err error) {
 // FailAsSignal does what the signal does, and Run returns err.
 func (w *Window) FailAsSignal(err error) { w.fail(err, openedBySignal) }
 
-// Abort ends the window at once: only parking is waited for. Run returns err.
+// Abort cuts everything at once. Only flush.OnFailure and the queues get a little
+// time, for the message about the failure. Run returns err.
 func (w *Window) Abort(err error) {
 	w.noticeSignal()
 	w.mu.Lock()
 	w.openAfterFailure(err, openedByFailure)
-	w.cut(Interrupted, err)
+	w.cut(Interrupted, err, momentAfterAbort, runnables, servers, backends, hooks, lastHooks, caches, lease)
 	w.mu.Unlock()
-	process.hurry(w)
+	w.EndBy(time.Now().Add(lastMessageTime))
+}
+
+// EndBy shortens the time that an abort leaves.
+func (w *Window) EndBy(end time.Time) {
+	limit := max(end.Sub(w.clock.read().openedAt), time.Nanosecond) // A budget takes 0 for "no limit".
+	w.Revise(func(b *budget.Budget) {
+		if b.Abort == 0 || limit < b.Abort {
+			b.Abort = limit
+		}
+	})
 }
 
 // RunsHooksOnFailure returns [Config.RunHooksOnFailure].
-func (w *Window) RunsHooksOnFailure() bool { return w.hooksOnFailure }
+func (w *Window) RunsHooksOnFailure() bool { return w.cfg.RunHooksOnFailure }
 
 func (w *Window) fail(err error, next state) {
 	w.noticeSignal()
@@ -79,7 +97,7 @@ func (w *Window) open(next state, cause error) {
 		w.cause = cause
 		w.clock.start()
 		if next == openedByFailure {
-			w.drainDelayPassed.fire()
+			w.delayElapsed.fire()
 		}
 		w.opened.fire()
 	case previous == openedByFailure && next == openedBySignal:
@@ -107,10 +125,15 @@ func (w *Window) awaitOpening(signal context.Context) error {
 	return w.cause
 }
 
+// isSignal tells the cause of an opening from a failure, which may wrap it.
+func isSignal(cause error) bool {
+	return errors.Is(ErrShuttingDown, cause) && errors.Is(cause, ErrShuttingDown)
+}
+
 func (w *Window) logOpening(cause error) {
 	text := "signal"
-	if !errors.Is(cause, ErrShuttingDown) {
+	if !isSignal(cause) {
 		text = cause.Error()
 	}
-	w.log.Info("Shutting down", "cause", text, "ceiling", w.Limits().Ceiling.String())
+	w.log.Later().Info("Shutting down", "cause", text, "ceiling", w.Limits().Ceiling.String())
 }

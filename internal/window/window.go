@@ -2,12 +2,14 @@ package window
 
 import (
 	"context"
-	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/go-logr/logr"
+
+	"github.com/lastcall-k8s/lastcall/internal/budget"
+	"github.com/lastcall-k8s/lastcall/internal/guard"
+	"github.com/lastcall-k8s/lastcall/internal/process"
 )
 
 // Phase is how far a window has come, as the metrics name it.
@@ -23,9 +25,9 @@ const (
 
 // Config configures a [Window].
 type Config struct {
-	Budget Budget
-	// Log defaults to slog's default logger.
-	Log logr.Logger
+	Budget budget.Budget
+	// Log is asked for each line. The default is slog's default logger.
+	Log func() logr.Logger
 	// Values gives its values, not its cancellation, to the window's contexts.
 	Values context.Context
 	// RunHooksOnFailure makes a failure after the start count as the signal.
@@ -33,29 +35,33 @@ type Config struct {
 	// Started, if set, is closed when the start is complete. A failure before that
 	// is a failed start.
 	Started <-chan struct{}
-	// OnPhase, if set, is called by Run and must not block.
-	OnPhase func(Phase)
+	// OnPhase and OnResult, if set, are called by Run and must not block.
+	OnPhase  func(Phase)
+	OnResult func(Result)
 }
 
 // Window is one shutdown.
 type Window struct {
-	log            logr.Logger
-	hooksOnFailure bool
-	started        <-chan struct{}
-	onPhase        func(Phase)
+	cfg Config
+	id  string // The labels of its goroutines start with it.
+	log *guard.Log
 
-	work, live, support          context.Context
-	endWork, endLive, endSupport context.CancelCauseFunc
+	untilSignal, untilBackendsStop, untilCachesStop, untilExit scope
+	// untilCut has, for each stage, the context that ends when the stage is cut.
+	untilCut [stageCount]scope
 	facts
 
 	clock      clock
-	roster     roster
-	stacks     stackDump
+	roster     *roster
+	holder     *process.Holder
+	census     *process.Census
 	limitsLine limitsLine
-	holding    holding // The lock of holders guards it.
 	signal     atomic.Pointer[context.Context]
 
-	unprotectedWarning sync.Once
+	// stacks has, for each turn, the goroutines just before it was cut.
+	stacks           [budget.Turns]atomic.Pointer[[]process.Goroutines]
+	leftUndeclared   atomic.Bool // The drain has ended without some goroutines.
+	unprotectedPorts atomic.Pointer[[]Unprotected]
 
 	mu       sync.Mutex
 	state    state
@@ -65,67 +71,72 @@ type Window struct {
 	hooks    hookSet
 }
 
+// scope is a context with its end.
+type scope struct {
+	context.Context
+	end context.CancelCauseFunc
+}
+
+func newScope(parent context.Context) scope {
+	ctx, end := context.WithCancelCause(parent)
+	return scope{ctx, end}
+}
+
 // facts are the things that become true, once each, during a shutdown.
 type facts struct {
 	opened           event
-	drainDelayPassed event // It is by the clock, or because the drain delay does not apply.
-	delayOver        event // Servers stop accepting.
+	delayElapsed     event // It is by the clock, or because the drain delay does not apply.
+	runnablesEnded   event // Or the drain is about to be cut, and waits for them no longer.
 	requestsDrained  event
 	drained          event
 	flushed          event
 	cachesToldInTime event
-	waitingOver      event // The window was cut, and participants have had a moment to notice.
+	onlyLeaseIsLeft  event
 }
 
 // New returns a window that has not opened.
 func New(cfg Config) *Window {
+	if cfg.Log == nil {
+		cfg.Log = func() logr.Logger { return process.FirstLog() }
+	}
+	if cfg.Started == nil {
+		cfg.Started = closed()
+	}
+	if cfg.OnPhase == nil {
+		cfg.OnPhase = func(Phase) {}
+	}
+	if cfg.OnResult == nil {
+		cfg.OnResult = func(Result) {}
+	}
 	w := &Window{
-		log: Logger(cfg.Log), hooksOnFailure: cfg.RunHooksOnFailure, started: cfg.Started, onPhase: cfg.OnPhase,
-		facts:  facts{newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent()},
-		clock:  clock{budget: cfg.Budget},
-		roster: newRoster(), stacks: stackDump{done: make(chan struct{})},
-		holding: newHolding(), parts: map[*Part]bool{},
+		cfg: cfg, id: process.NewID() + "/", log: guard.NewLog(cfg.Log),
+		facts: facts{newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent()},
+		clock: clock{budget: cfg.Budget}, roster: newRoster(), parts: map[*Part]bool{}, hooks: newHookSet(),
 	}
-	if w.started == nil {
-		w.started = closed
-	}
-	if w.onPhase == nil {
-		w.onPhase = func(Phase) {}
-	}
+	w.holder, w.census = process.NewHolder(w), process.NewCensus(w.id)
 	values := withOrigin(context.WithoutCancel(cfg.Values), origin{window: w})
-	w.work, w.endWork = context.WithCancelCause(values)
-	w.live, w.endLive = context.WithCancelCause(values)
-	w.support, w.endSupport = context.WithCancelCause(values)
+	w.untilSignal, w.untilBackendsStop, w.untilCachesStop, w.untilExit = newScope(values), newScope(values), newScope(values), newScope(values)
+	for s := range w.untilCut {
+		w.untilCut[s] = newScope(values)
+	}
 	return w
 }
 
-// Logger returns the first of the loggers that is set, or else slog's default.
-func Logger(choices ...logr.Logger) logr.Logger {
-	for _, log := range choices {
-		if log.GetSink() != nil {
-			return log
-		}
-	}
-	return logr.FromSlogHandler(slog.Default().Handler())
-}
-
-// Work is the context of runnables. It ends when the window opens, with
+// UntilSignal is the context of runnables. It ends when the window opens, with
 // [ErrShuttingDown] or the failure as its cause.
-func (w *Window) Work() context.Context { return w.work }
+func (w *Window) UntilSignal() context.Context { return w.untilSignal.Context }
 
-// Live is the context of requests. It ends at the ceiling, at an abort, and
-// when Run returns.
-func (w *Window) Live() context.Context { return w.live }
+// UntilCeiling is a context that ends at the ceiling, at an abort, and when Run returns.
+func (w *Window) UntilCeiling() context.Context { return w.untilCut[lease].Context }
 
-// Support is the context of caches. It ends after everything else has.
-func (w *Window) Support() context.Context { return w.support }
+// UntilCachesStop is the context of caches. It ends after the work that uses them.
+func (w *Window) UntilCachesStop() context.Context { return w.untilCachesStop.Context }
 
-// CachesDue is the [Task.Due] of caches. It is closed when Support ends, if that
-// leaves them time to stop.
-func (w *Window) CachesDue() <-chan struct{} { return w.cachesToldInTime.ch }
+// UntilExit is a context that ends when Run returns.
+func (w *Window) UntilExit() context.Context { return w.untilExit.Context }
 
 // IsStopping reports whether the signal or a failure has come. Unlike the end of
-// [Window.Work] it does not lag the signal by a goroutine's wake-up.
+// [Window.UntilSignal] it does not lag the signal by a goroutine's wake-up.
 func (w *Window) IsStopping() bool { return w.opened.happened() || w.Signalled() }
 
 // Signalled reports whether the context given to Run has ended.
@@ -134,21 +145,22 @@ func (w *Window) Signalled() bool {
 	return signal != nil && (*signal).Err() != nil
 }
 
-// DelayOver is closed when servers should stop accepting.
-func (w *Window) DelayOver() <-chan struct{} { return w.delayOver.ch }
+// SignalID implements [process.Shutdown].
+func (w *Window) SignalID() <-chan struct{} { return (*w.signal.Load()).Done() }
 
-// Log is the window's logger.
-func (w *Window) Log() logr.Logger { return w.log }
+// Log is the window's logger. It cannot block.
+func (w *Window) Log() logr.Logger { return w.log.Logger() }
+
+// PlainLog is the logger underneath, for the program's own use.
+func (w *Window) PlainLog() logr.Logger { return w.cfg.Log() }
 
 // Limits returns the limits in force.
-func (w *Window) Limits() Limits { return w.clock.read().limits }
-
-// OpenedAt returns when the window opened, or zero.
-func (w *Window) OpenedAt() time.Time { return w.clock.read().openedAt }
+func (w *Window) Limits() budget.Limits { return w.clock.read().limits }
 
 // Revise changes the budget. An open window takes the change only if that does
-// not lengthen it.
-func (w *Window) Revise(change func(*Budget)) {
-	w.clock.revise(change)
-	process.hurry(w)
+// not raise the ceiling.
+func (w *Window) Revise(change func(*budget.Budget)) {
+	if moved := w.clock.revise(change); moved {
+		w.holder.SharePlan()
+	}
 }

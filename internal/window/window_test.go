@@ -14,6 +14,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
@@ -40,7 +41,7 @@ type rig struct {
 
 func newRig(t *testing.T) *rig {
 	r := &rig{t: t, born: time.Now()}
-	r.Window = window.New(window.Config{Budget: window.Budget{DrainDelay: new(2 * s)}, Log: r.log.Logger(), Values: t.Context()})
+	r.Window = window.New(window.Config{Budget: budget.Budget{DrainDelay: new(2 * s)}, Log: r.log.Logger, Values: t.Context()})
 	return r
 }
 
@@ -54,13 +55,13 @@ func (r *rig) hook(name string, f flush.ShutdownFunc) { r.state(name, f) }
 
 // server adds a server that ends d after the drain delay, and then calls last.
 func (r *rig) server(d time.Duration, last func()) {
-	r.tasks = append(r.tasks, window.Task{Kind: window.Server, Name: "web", Run: func(context.Context) error {
-		<-r.DelayOver()
-		if sleep.For(r.Live(), d) == nil {
+	r.tasks = append(r.tasks, window.ForeignServer(window.Task{Name: "web", Run: func(ctx context.Context) error {
+		<-ctx.Done()
+		if sleep.For(window.UntilCut(ctx), d) == nil {
 			last()
 		}
 		return nil
-	}})
+	}}))
 }
 
 func (r *rig) runnable(name string, f func(context.Context) error) {
@@ -70,7 +71,7 @@ func (r *rig) runnable(name string, f func(context.Context) error) {
 func (r *rig) run(signal context.Context) window.Result {
 	return r.Run(signal, func() {
 		for _, task := range r.tasks {
-			r.Go(r.Work(), task)
+			r.Go(r.UntilSignal(), task)
 		}
 	})
 }
@@ -257,9 +258,9 @@ func TestOpenWindowCanOnlyShrink(t *testing.T) {
 		r.server(0, func() { expect.Equal(t, "the delay ends at", r.age(), s+750*ms) })
 		r.hook("slow", func(ctx context.Context) error {
 			_ = errors.Join(q.Send("lost"), q.OnShutdown(ctx))
-			r.Revise(func(b *window.Budget) { b.Pod = time.Minute })
+			r.Revise(func(b *budget.Budget) { b.Pod = time.Minute })
 			expect.Equal(t, "ceiling", r.Limits().Ceiling, 9*s)
-			r.Revise(func(b *window.Budget) { b.Deletion = 2 * s })
+			r.Revise(func(b *budget.Budget) { b.Deletion = 2 * s })
 			<-ctx.Done()
 			expect.Equal(t, "cause", context.Cause(ctx), flush.ErrCeilingExceeded)
 			return nil

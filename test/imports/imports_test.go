@@ -41,6 +41,7 @@ var layers = [][]string{
 	{"./flush", "./internal/eventqueue"},
 	{"./internal/httpdrain", "./internal/grpcdrain", "./internal/report"},
 	{"./internal/window"},
+	{"./internal/process"},
 	{"./internal"},
 }
 

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/stats"
-	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 // Side starts a server that has handler at path, and returns once it accepts.
@@ -34,7 +34,7 @@ func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 func (c Comparison) BrokenPosts(b *testing.B, p Protocol) {
 	for _, delay := range []string{"0s", "500ms"} {
 		b.Run("delay="+delay, func(b *testing.B) {
-			b.Setenv(window.DrainDelayVar, delay)
+			b.Setenv(budget.DrainDelayVar, delay)
 			stop := func(start Side) float64 {
 				r := start(b, p, "/sleep", Say("slept"))
 				load := r.KeepAlive(320)

@@ -14,11 +14,11 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/memnet"
-	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 const (
@@ -34,7 +34,7 @@ const (
 
 // ClearEnv removes the variables that would change a shutdown's limits.
 func ClearEnv() {
-	for _, name := range []string{"KUBERNETES_SERVICE_HOST", window.GracePeriodVar, window.DrainDelayVar} {
+	for _, name := range []string{"KUBERNETES_SERVICE_HOST", budget.GracePeriodVar, budget.DrainDelayVar} {
 		os.Unsetenv(name)
 	}
 }
@@ -80,7 +80,7 @@ func EachInMemory(t *testing.T, protocols []Protocol, test func(*testing.T, *Rig
 // EachOnLoopback runs test for each protocol on real sockets, with a ceiling that
 // is out of a busy machine's reach.
 func EachOnLoopback(t *testing.T, protocols []Protocol, test func(*testing.T, *Rig)) {
-	t.Setenv(window.GracePeriodVar, "60")
+	t.Setenv(budget.GracePeriodVar, "60")
 	for _, p := range protocols {
 		t.Run(p.Name, func(t *testing.T) { test(t, OnLoopback(t, p)) })
 	}

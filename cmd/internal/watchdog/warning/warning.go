@@ -14,14 +14,14 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/cmd/internal/shell"
 	"github.com/lastcall-k8s/lastcall/cmd/internal/watchdog/incident"
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/podspec"
 	"github.com/lastcall-k8s/lastcall/internal/setting"
-	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 const (
-	graceVariable = window.GracePeriodVar
-	delayVariable = window.DrainDelayVar
+	graceVariable = budget.GracePeriodVar
+	delayVariable = budget.DrainDelayVar
 	graceFlag     = "--grace-period"
 )
 

@@ -1,4 +1,4 @@
-package window
+package process
 
 import (
 	"net/netip"

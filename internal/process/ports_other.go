@@ -1,6 +1,6 @@
 //go:build !linux
 
-package window
+package process
 
 import "net/netip"
 

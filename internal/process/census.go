@@ -1,0 +1,76 @@
+package process
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// After a profile, the next one waits this many times as long as it will take.
+	// So a census uses at most a sixth of a core.
+	pauseFactor = 5
+	// While the number of goroutines stays the same, profiles are this much rarer.
+	// They are still needed, because one goroutine may end as another starts.
+	quietFactor   = 3
+	minQuietPause = 50 * time.Millisecond
+)
+
+// Census looks at the goroutines of one shutdown, no more often than is cheap. A
+// profile takes about a millisecond in an operator, and 40 with 10,000 goroutines.
+type Census struct {
+	prefix string
+	begun  atomic.Int64 // It counts the profiles that have begun.
+	last   atomic.Pointer[[]Goroutines]
+
+	mu    sync.Mutex
+	at    time.Time     // It is when the last profile ended,
+	cost  time.Duration // this is how long that took,
+	total int           // and this is how many goroutines the process had.
+}
+
+// NewCensus returns a census of the goroutines whose label starts with prefix.
+func NewCensus(prefix string) *Census {
+	c := &Census{prefix: prefix}
+	c.last.Store(new([]Goroutines))
+	return c
+}
+
+// Last returns the last profile, without waiting.
+func (c *Census) Last() []Goroutines { return *c.last.Load() }
+
+// Now returns a profile that began after the call. Callers that wait share one.
+func (c *Census) Now() []Goroutines {
+	before := c.begun.Load()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.begun.Load() == before {
+		c.take()
+	}
+	return c.Last()
+}
+
+// Recent returns the last profile, or a new one if that is due. It follows Now.
+func (c *Census) Recent() []Goroutines {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	total := runtime.NumGoroutine()
+	pause := pauseFactor * c.cost * time.Duration(min(total, c.total)) / time.Duration(c.total)
+	if total == c.total {
+		pause = max(quietFactor*pause, minQuietPause)
+	}
+	if time.Since(c.at) >= pause {
+		c.take()
+	}
+	return c.Last()
+}
+
+func (c *Census) take() {
+	c.begun.Add(1)
+	start := time.Now()
+	c.total = runtime.NumGoroutine()
+	c.last.Store(new(LabelledGoroutines(c.prefix)))
+	c.at = time.Now()
+	c.cost = c.at.Sub(start)
+}
