@@ -25,8 +25,12 @@ const (
 	runnablePatience = time.Second
 )
 
-// pollInterval is how often the census is asked. It decides itself when to look.
-const pollInterval = 5 * time.Millisecond
+// The census is asked at growing intervals, and decides itself when to look. The first
+// ones are short, because a goroutine that the first look sees is often about to end.
+const (
+	firstPollInterval = 100 * time.Microsecond
+	pollInterval      = 5 * time.Millisecond
+)
 
 const (
 	serverMark = "/server"
@@ -73,10 +77,12 @@ func countWork(all []process.Goroutines, wanted func(label string) bool) map[sor
 // returns true or ctx ends.
 func (w *Window) watchWork(ctx context.Context, wanted func(label string) bool, enough func(map[sort]int) bool) {
 	runtime.Gosched() // Those that are about to end, or to begin, can do so.
+	pause := firstPollInterval
 	for all := w.census.Now(); !enough(countWork(all, wanted)); all = w.census.Recent() {
-		if sleep.For(ctx, pollInterval) != nil {
+		if sleep.For(ctx, pause) != nil {
 			return
 		}
+		pause = min(2*pause, pollInterval)
 	}
 }
 
