@@ -14,7 +14,7 @@ func (s *soak) judgeMessages(ctx context.Context, t *section, l *load, mustArriv
 		title string
 	}{
 		{confirmed, "Messages lost, confirmed by Sync"},
-		{background, "Messages lost, sent from flush.Go"},
+		{background, "Messages lost, sent from a bare goroutine"},
 		{event, "Events lost"},
 	} {
 		if d := accounts[row.kind]; slices.Contains(mustArrive, row.kind) {
@@ -22,6 +22,13 @@ func (s *soak) judgeMessages(ctx context.Context, t *section, l *load, mustArriv
 		} else {
 			t.note(row.title, share(len(d.lost), d.accepted), "a process that dies loses what it has only in memory")
 		}
+	}
+	// A run with few faults has none of these.
+	if d := accounts[refused]; d.accepted > 0 {
+		t.none("Messages lost, refused for a while", len(d.lost), d.accepted)
+	}
+	if d := accounts[alert]; d.accepted > 0 {
+		t.none("Failures whose alert did not arrive", len(d.lost), d.accepted)
 	}
 	t.atLeast("Messages that Sync confirmed from the store", accounts[confirmed].stored, 1)
 	t.note("Messages repeated", share(accounts[confirmed].repeats+accounts[background].repeats,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -49,6 +50,8 @@ type load struct {
 	lastFailure time.Time
 	lastError   error
 	accepted    []message
+	// longestHoldUp is the longest time that a message took while others were refused.
+	longestHoldUp time.Duration
 }
 
 // startLoad sends calls through the Service until the load is stopped.
@@ -86,7 +89,7 @@ func (s *soak) startLoad(ctx context.Context, phase string, journal *slog.Logger
 			name := fmt.Sprintf("%s-%s-%d", phase, k, n)
 			r, err := http1.post(ctx, serviceIP, "/"+string(k), name)
 			if err == nil {
-				l.accept(message{name: name, kind: k, pod: r.pod, answered: time.Now(), stored: k == confirmed && s.receiver.arrivals(name) == 0})
+				l.accept(message{name: name, kind: k, pod: r.pod, answered: time.Now(), stored: k == confirmed && s.receiver.arrival(name).count == 0})
 			}
 			return r, err
 		})
@@ -134,6 +137,18 @@ func (l *load) accept(m message) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.accepted = append(l.accepted, m)
+}
+
+func (l *load) acceptedSince(t time.Time) []message {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(l.accepted), func(m message) bool { return m.answered.Before(t) })
+}
+
+func (l *load) noteHoldUp(d time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.longestHoldUp = max(l.longestHoldUp, d)
 }
 
 // stop lets the calls in flight finish. After it, the load's fields no longer change.

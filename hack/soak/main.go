@@ -30,7 +30,7 @@ func main() {
 	var p plan
 	flag.IntVar(&p.restarts, "restarts", 100, "the number of rolling restarts")
 	flag.IntVar(&p.calls, "calls", 1_000_000, "the least number of calls, spread over the restarts")
-	flag.IntVar(&p.faults, "faults", 20, "the number of faults after the restarts")
+	flag.IntVar(&p.faults, "faults", 3*len(faults), "the number of faults after the restarts")
 	flag.IntVar(&p.rate, "rate", 1500, "the calls to start in a second")
 	flag.DurationVar(&p.limit, "limit", 26*time.Minute, "the `time` after which the test gives up and prints what it has")
 	flag.StringVar(&p.evidence, "evidence", "", "an empty `folder` for the logs (set by run.sh)")

@@ -2,86 +2,39 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"log/slog"
-	"net"
-	"net/http"
-	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// A kind is a way in which the operator passes a message on. It is also the path
-// of the request that asks for it.
+// A kind is a group of messages that is judged by itself.
 type kind string
 
+// These are the ways in which the operator passes a message on. Each is also the
+// path of the request that asks for it.
 const (
 	confirmed  kind = "confirmed"  // Send and Sync, before the answer
-	background kind = "background" // Send from flush.Go, after the answer
+	background kind = "background" // Send from a bare goroutine, after the answer
 	event      kind = "event"      // the manager's Event recorder
 )
 
-// A message is one that the operator has answered with 200.
+// Only some faults bring these about.
+const (
+	alert   kind = "alert"   // Send from flush.OnFailure
+	refused kind = "refused" // one of the others, which the receiver has refused for a while
+)
+
+// A message is one that the operator owes, mostly because it has answered with 200.
 type message struct {
 	name     string
+	says     string // for an alert, a part of the cause
 	kind     kind
 	pod      string
 	answered time.Time
 	// stored means that Sync returned before the receiver had the message, so
 	// the promise rested on the store.
 	stored bool
-}
-
-// receiver is the destination of the operator's queue.
-type receiver struct {
-	journal *slog.Logger
-
-	mu      sync.Mutex
-	down    bool
-	arrived map[string]int
-}
-
-// startReceiver serves until the process ends.
-func startReceiver(journal *slog.Logger) (*receiver, error) {
-	listener, err := net.Listen("tcp", receiverAddress)
-	if err != nil {
-		return nil, err
-	}
-	r := &receiver{journal: journal, arrived: map[string]int{}}
-	go func() { journal.Error("The receiver has stopped", "error", http.Serve(listener, r)) }()
-	return r, nil
-}
-
-func (r *receiver) ServeHTTP(w http.ResponseWriter, request *http.Request) {
-	var cloudEvent struct{ Data string }
-	err := json.NewDecoder(request.Body).Decode(&cloudEvent)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if err != nil || r.down {
-		w.WriteHeader(http.StatusServiceUnavailable)
-		return
-	}
-	if r.arrived[cloudEvent.Data]++; r.arrived[cloudEvent.Data] > 1 {
-		r.journal.Info("Message repeated", "message", cloudEvent.Data, "from", request.RemoteAddr)
-	}
-}
-
-// setDown begins or ends an outage, in which the receiver answers 503.
-func (r *receiver) setDown(down bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.down != down {
-		r.journal.Info("Receiver changed", "down", down)
-	}
-	r.down = down
-}
-
-func (r *receiver) arrivals(name string) int {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.arrived[name]
 }
 
 // delivery is the account of the messages of one kind.
@@ -122,7 +75,7 @@ func (s *soak) awaitDelivery(ctx context.Context, l *load, mustArrive ...kind) (
 			if m.kind == event {
 				return events[m.name]
 			}
-			return s.receiver.arrivals(m.name)
+			return s.receiver.arrivals(m)
 		})
 		for _, k := range mustArrive {
 			if missing := len(accounts[k].lost); missing > 0 {

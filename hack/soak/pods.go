@@ -74,12 +74,12 @@ func (p seenPod) lastEnd() *corev1.ContainerStateTerminated {
 }
 
 // stoppedCleanly reports whether the container ran once, exited with 0, and left
-// a report that says "finished".
+// a report that says "finished" and lists nothing as unprotected.
 func (p seenPod) stoppedCleanly() bool {
 	var report manager.Report
 	end := p.lastEnd()
 	return end != nil && end.ExitCode == 0 && p.container().RestartCount == 0 &&
-		json.Unmarshal([]byte(end.Message), &report) == nil && report.Outcome == manager.OutcomeFinished
+		json.Unmarshal([]byte(end.Message), &report) == nil && report.Outcome == manager.OutcomeFinished && len(report.Unprotected) == 0
 }
 
 func (h *podHistory) get(name string) seenPod {

@@ -36,8 +36,10 @@ func (s *soak) restartPhase(ctx context.Context) error {
 			l.journal.Error("Pod did not stop cleanly", "pod", name, "state", pod.String())
 		}
 	}
-	t.none("Pods that did not exit with 0 and the report `finished`", unclean, len(replaced))
-	return errors.Join(err, s.judgeMessages(ctx, t, l, confirmed, background, event), s.judgeLeaders(t, l))
+	t.none("Pods that did not exit with 0 and a clean report", unclean, len(replaced))
+	err = errors.Join(err, s.judgeMessages(ctx, t, l, confirmed, background, event), s.judgeLeaders(t, l))
+	t.none("Pods that sent an alert with no failure", s.receiver.alerts(), len(replaced))
+	return err
 }
 
 // warmUp waits until kube-proxy has the Service's rules, and the API server the webhook.
@@ -53,10 +55,14 @@ func (s *soak) warmUp(ctx context.Context) error {
 // restartAll gives each restart its share of the calls. As with kubectl, a restart
 // is over once the new Pods are ready, so the next may begin while old ones drain.
 func (s *soak) restartAll(ctx context.Context, l *load) (done int, replaced []string, err error) {
-	defer s.receiver.setDown(false)
+	defer s.receiver.set(up)
 	for done < s.restarts {
 		l.journal.Info("Restart begins", "number", done+1)
-		s.receiver.setDown(done%outageEvery == 0)
+		if done%outageEvery == 0 {
+			s.receiver.set(down)
+		} else {
+			s.receiver.set(up)
+		}
 		old, err := s.cluster.restart(ctx)
 		if err != nil {
 			return done, replaced, err

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -53,21 +55,52 @@ func TestOverlappingTermsAreFound(t *testing.T) {
 	expect.Equal(t, "longest gap", gap, 4*time.Second)
 }
 
+func post(r *receiver, text string) int {
+	w := httptest.NewRecorder()
+	r.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/", strings.NewReader(`{"data": "`+text+`"}`)))
+	return w.Code
+}
+
+func TestAPickyReceiverRefusesTheSameMessagesUntilItIsUp(t *testing.T) {
+	r := newReceiver(slog.New(slog.DiscardHandler))
+	refusals := func(from, to int) (names []int) {
+		for n := from; n < to; n++ {
+			if post(r, strconv.Itoa(n)) == http.StatusBadRequest {
+				names = append(names, n)
+			}
+		}
+		return names
+	}
+	r.set(picky)
+	expect.Equal(t, "refused", fmt.Sprint(refusals(0, 250)), "[0 100 200]")
+	expect.Equal(t, "refused again", fmt.Sprint(refusals(0, 250)), "[0 100 200]")
+	r.set(stubborn)
+	expect.Equal(t, "still refused", fmt.Sprint(refusals(0, 500)), "[0 100 200]")
+	r.set(up)
+	expect.Equal(t, "refused in the end", len(refusals(0, 500)), 0)
+	expect.Equal(t, "ever refused", len(r.refusals()), 3)
+}
+
+func TestAnAlertCountsOnlyWithItsCause(t *testing.T) {
+	r := newReceiver(slog.New(slog.DiscardHandler))
+	post(r, "plain")
+	post(r, alertPrefix+"a: runnable: disk full")
+	expect.Equal(t, "alerts", r.alerts(), 1)
+	expect.Equal(t, "with its cause", r.arrivals(message{name: alertPrefix + "a", says: "disk full"}), 1)
+	expect.Equal(t, "with another cause", r.arrivals(message{name: alertPrefix + "a", says: "lease"}), 0)
+	expect.Equal(t, "of another process", r.arrivals(message{name: alertPrefix + "b", says: "disk full"}), 0)
+}
+
 func TestLostAndRepeatedMessagesAreCounted(t *testing.T) {
-	r := &receiver{journal: slog.New(slog.DiscardHandler), arrived: map[string]int{}}
-	post := func(name string) int {
-		w := httptest.NewRecorder()
-		r.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/", strings.NewReader(`{"data": "`+name+`"}`)))
-		return w.Code
-	}
+	r := newReceiver(slog.New(slog.DiscardHandler))
 	for _, name := range []string{"once", "twice", "twice"} {
-		expect.Equal(t, "status", post(name), http.StatusOK)
+		expect.Equal(t, "status", post(r, name), http.StatusOK)
 	}
-	r.setDown(true)
-	expect.Equal(t, "status in an outage", post("refused"), http.StatusServiceUnavailable)
+	r.set(down)
+	expect.Equal(t, "status in an outage", post(r, "refused"), http.StatusServiceUnavailable)
 
 	accepted := []message{{name: "once", kind: confirmed}, {name: "twice", kind: confirmed}, {name: "refused", kind: confirmed}}
-	got := account(accepted, func(m message) int { return r.arrivals(m.name) })[confirmed]
+	got := account(accepted, r.arrivals)[confirmed]
 	if got.accepted != 3 || got.repeats != 1 || len(got.lost) != 1 || got.lost[0].name != "refused" {
 		t.Errorf("got %+v", got)
 	}
@@ -75,11 +108,12 @@ func TestLostAndRepeatedMessagesAreCounted(t *testing.T) {
 
 func TestACleanStopNeedsExitCodeAndReport(t *testing.T) {
 	for end, want := range map[*corev1.ContainerStateTerminated]bool{
-		{Message: `{"outcome": "finished"}`}:              true,
-		{Message: `{"outcome": "abandoned"}`}:             false,
-		{Message: `{"outcome": "finished"}`, ExitCode: 1}: false,
-		{Reason: "Completed"}:                             false,
-		nil:                                               false,
+		{Message: `{"outcome": "finished"}`}:                                                    true,
+		{Message: `{"outcome": "abandoned"}`}:                                                   false,
+		{Message: `{"outcome": "finished"}`, ExitCode: 1}:                                       false,
+		{Message: `{"outcome": "finished", "unprotected": [{"kind": "port", "name": "9090"}]}`}: false,
+		{Reason: "Completed"}:                                                                   false,
+		nil:                                                                                     false,
 	} {
 		status := corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{{State: corev1.ContainerState{Terminated: end}}}}
 		expect.Equal(t, end.String(), seenPod{Pod: &corev1.Pod{Status: status}}.stoppedCleanly(), want)

@@ -27,6 +27,7 @@ import (
 	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	ctrlmanager "sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
@@ -53,11 +54,21 @@ const (
 // podHeader names, in every answer, the Pod that gave it.
 const podHeader = "soak-pod"
 
-// subject is the operator under test. It leaves every setting of the shutdown
-// and of the lease at its default.
+// logSuffix ends the name of a process's log, and alertPrefix begins that of its alert.
+const (
+	logSuffix   = ".log"
+	alertPrefix = "alert from "
+)
+
+var errRunnable = errors.New("the runnable was told to fail")
+
+// subject is the operator under test. It leaves every option of lastcall at its
+// default, and gives the queue a store.
 type subject struct {
 	healthpb.UnimplementedHealthServer
 	pod      string
+	process  string // the Pod and the time of the start, since a container can start again
+	failure  chan error
 	queue    *flush.Queue[string]
 	recorder events.EventRecorder
 }
@@ -65,16 +76,16 @@ type subject struct {
 // runSubject logs to a folder of the node, because the kubelet deletes a Pod's
 // log with the Pod.
 func runSubject() error {
-	s := &subject{pod: os.Getenv("POD_NAME")}
-	process := filepath.Join(evidenceDir, s.pod+time.Now().UTC().Format("_150405.000"))
-	log, err := os.Create(process + ".log")
+	s := &subject{pod: os.Getenv("POD_NAME"), failure: make(chan error, 1)}
+	s.process = s.pod + time.Now().UTC().Format("_20060102_150405.000")
+	log, err := os.Create(filepath.Join(evidenceDir, s.process+logSuffix))
 	if err != nil {
 		return err
 	}
 	ctrl.SetLogger(logr.FromSlogHandler(slog.NewTextHandler(log, nil)))
 	klog.SetLogger(ctrl.Log)
 	if err = debug.SetCrashOutput(log, debug.CrashOptions{}); err == nil {
-		err = s.run(process)
+		err = s.run()
 	}
 	if err != nil {
 		ctrl.Log.Error(err, "Exiting")
@@ -82,14 +93,16 @@ func runSubject() error {
 	return err
 }
 
-func (s *subject) run(process string) error {
+func (s *subject) run() error {
 	mgr, err := manager.New(ctrl.GetConfigOrDie(), ctrl.Options{
-		Cache:                         cache.Options{DefaultNamespaces: map[string]cache.Config{namespace: {}}},
-		Metrics:                       metricsserver.Options{BindAddress: "0"},
-		HealthProbeBindAddress:        ":8081",
-		WebhookServer:                 webhookserver.New(webhookserver.Options{CertDir: certDir}),
-		LeaderElection:                true,
-		LeaderElectionID:              "subject",
+		Cache:                  cache.Options{DefaultNamespaces: map[string]cache.Config{namespace: {}}},
+		Metrics:                metricsserver.Options{BindAddress: "0"},
+		HealthProbeBindAddress: ":8081",
+		WebhookServer:          webhookserver.New(webhookserver.Options{CertDir: certDir}),
+		LeaderElection:         true,
+		LeaderElectionID:       "subject",
+		// The release is what could bring two leaders. Without it, each restart
+		// would also wait 15 s for the lease to expire.
 		LeaderElectionReleaseOnCancel: true,
 	}, manager.Options{})
 	if err != nil {
@@ -100,7 +113,9 @@ func (s *subject) run(process string) error {
 	if err := errors.Join(
 		s.addQueue(mgr),
 		s.addServers(mgr),
-		ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(leaderWork{process + termSuffix}),
+		ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(leaderWork{filepath.Join(evidenceDir, s.process+termSuffix)}),
+		mgr.Add(ctrlmanager.RunnableFunc(s.runUntilToldToFail)),
+		mgr.Add(flush.OnFailure(s.sendAlert)),
 		mgr.AddReadyzCheck("webhook", mgr.GetWebhookServer().StartedChecker()),
 	); err != nil {
 		return err
@@ -114,7 +129,7 @@ func (s *subject) addQueue(mgr ctrl.Manager) error {
 	if err := errors.Join(sinkErr, err); err != nil {
 		return err
 	}
-	if s.queue, err = flush.NewQueue("messages", sink, flush.QueueOptions{Store: store, SyncAfter: time.Second}); err != nil {
+	if s.queue, err = flush.NewQueue("messages", sink, flush.QueueOptions{Store: store}); err != nil {
 		return err
 	}
 	return mgr.Add(s.queue)
@@ -151,6 +166,7 @@ func (s *subject) routes() http.Handler {
 	handle("/"+string(confirmed), s.sendAndSync)
 	handle("/"+string(background), s.sendLater)
 	handle("/"+string(event), s.recordEvent)
+	handle("/fail", s.failRunnable)
 	handle("/exhaust-memory", exhaustMemory)
 	return mux
 }
@@ -185,14 +201,38 @@ func (s *subject) sendAndSync(ctx context.Context, message string) error {
 	return s.queue.Sync(ctx)
 }
 
-// sendLater sends the message well after the request has been answered.
-func (s *subject) sendLater(ctx context.Context, message string) error {
-	flush.Go(ctx, "send later", func(ctx context.Context) error {
-		if err := sleep.For(ctx, 300*time.Millisecond); err != nil {
-			return err
-		}
-		return s.queue.Send(message)
-	})
+// sendLater sends the message well after the request has been answered, from a
+// goroutine that lastcall is not told about.
+func (s *subject) sendLater(_ context.Context, message string) error {
+	go func() {
+		time.Sleep(300 * time.Millisecond)
+		s.send(message)
+	}()
+	return nil
+}
+
+func (s *subject) sendAlert(_ context.Context, cause error) {
+	s.send(fmt.Sprintf("%s%s: %v", alertPrefix, s.process, cause))
+}
+
+func (s *subject) send(message string) {
+	if err := s.queue.Send(message); err != nil {
+		ctrl.Log.Error(err, "The queue refused a message", "message", message)
+	}
+}
+
+func (s *subject) runUntilToldToFail(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return nil
+	case err := <-s.failure:
+		return err
+	}
+}
+
+// failRunnable is called at most once in a process.
+func (s *subject) failRunnable(context.Context, string) error {
+	s.failure <- errRunnable
 	return nil
 }
 
