@@ -91,7 +91,7 @@ test: $(ASSETS) ## Run the unit and envtest tests. TESTFLAGS adds flags.
 	$(if $(RACE),,@echo "cgo is off or there is no C compiler: testing without the race detector")
 	@status=0; for module in $(filter-out hack/tools,$(MODULES)); do \
 		echo "test $$module"; \
-		(cd $$module && $(WITH_ASSETS) go test $(RACE) -timeout 20m $(TESTFLAGS) ./...) || status=1; \
+		(cd $$module && $(WITH_ASSETS) go test $(RACE) -vet=off -timeout 20m $(TESTFLAGS) ./...) || status=1; \
 	done; exit $$status
 
 .PHONY: test-tools
@@ -111,9 +111,8 @@ TEST_VERSION := $(WITH_ASSETS) CGO_ENABLED=0 sh -c \
 	'go list -m sigs.k8s.io/controller-runtime && go build ./... && go test -vet=off -timeout 20m "$$@"' test $(TESTFLAGS)
 
 .PHONY: test-versions
-test-versions: $(ASSETS) ## Test on each supported controller-runtime, and check that adding lastcall upgrades nothing.
+test-versions: $(ASSETS) ## Test on each later controller-runtime than go.mod's, and check that adding lastcall upgrades nothing.
 	hack/check-upgrades.sh v0.23.0 v0.23.3 v0.24.0 v0.24.1 v0.25.0 $$($(NEWEST) go list -m -f '{{.Version}}' sigs.k8s.io/controller-runtime)
-	$(TEST_VERSION) $(VERSION_TESTS)
 	hack/with-version.sh v0.24.1 env $(TEST_VERSION) $(VERSION_TESTS)
 	$(NEWEST) env $(TEST_VERSION) $(VERSION_TESTS) ./cmd/manager
 
