@@ -339,3 +339,28 @@ func TestReportFitsAPodOfManyContainers(t *testing.T) {
 		}
 	})
 }
+
+func TestFailureLeavesTheFileEmptyIfThePodFallsBackToLogs(t *testing.T) {
+	const file, fallback = corev1.TerminationMessageReadFile, corev1.TerminationMessageFallbackToLogsOnError
+	for name, tc := range map[string]struct {
+		policy, sidecars corev1.TerminationMessagePolicy
+		container        string
+		err              error
+		wantEmpty        bool
+	}{
+		"a failure":                {fallback, fallback, "", errBroken, true},
+		"beside another policy":    {fallback, file, "a", errBroken, true},
+		"a clean stop":             {fallback, fallback, "", nil, false},
+		"the default policy":       {file, fallback, "a", errBroken, false},
+		"perhaps another's policy": {file, fallback, "", errBroken, false},
+	} {
+		onFakeClock(t, name, func(t *testing.T) {
+			path, pod := enterPod(t), newPod(30, 0, 0)
+			t.Setenv("CONTAINER_NAME", tc.container)
+			pod.Spec.Containers[0].TerminationMessagePolicy, pod.Spec.Containers[1].TerminationMessagePolicy = tc.policy, tc.sidecars
+			r := newRigWith(t, serves(pod), ctrl.Options{}, manager.Options{})
+			<-r.add(worker{"fragile", false, returnsAtSignal(tc.err)}).start().signal().done
+			expect.Equal(t, "the file is empty", len(expect.Must(os.ReadFile(path))) == 0, tc.wantEmpty)
+		})
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/http"
 	"testing"
+	"time"
 
 	ctrl "sigs.k8s.io/controller-runtime"
 	crmanager "sigs.k8s.io/controller-runtime/pkg/manager"
@@ -47,6 +48,20 @@ func TestOnlyUnprotectedPortsAreNamed(t *testing.T) {
 	signal()
 	expect.NoError(t, <-done)
 	if named(ownHost) || named(ours.Addr().String()+`"`) || named(theirs.Addr().String()+`"`) {
+		t.Errorf("a protected port is named:\n%s", &log)
+	}
+}
+
+func TestOwnPortThatTheKernelChoseIsNotNamed(t *testing.T) {
+	const ownHost = "127.0.0.78"
+	var log logtest.Log
+	opts := ctrl.Options{Logger: log.Logger(), HealthProbeBindAddress: ownHost + ":0", PprofBindAddress: ownHost + ":"}
+	opts.Metrics.BindAddress = ownHost + ":0"
+	mgr := expect.Must(manager.New(inMemory(hangingAPI), opts, manager.Options{}))
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second) // The first check comes before that.
+	defer cancel()
+	expect.NoError(t, mgr.Start(ctx))
+	if len(log.Lines("A port is not protected", ownHost)) > 0 {
 		t.Errorf("a protected port is named:\n%s", &log)
 	}
 }

@@ -12,7 +12,7 @@ const (
 	// ReleaseOff means that [Config.Release] is not set.
 	ReleaseOff Ending = "left to expire: LeaderElectionReleaseOnCancel is not set"
 	// WorkUnfinished means that the context ended before the work did.
-	WorkUnfinished Ending = "left to expire: the leader's work had not ended"
+	WorkUnfinished Ending = "left to expire: the leader's work was not known to have ended"
 	// WriteUnsettled means that the lease was shortened instead of released.
 	WriteUnsettled Ending = "left to expire soon: a write got no answer"
 	ReleaseFailed  Ending = "left to expire: the release failed"
