@@ -53,3 +53,11 @@ func Example() {
 	// parked: 1 error: <nil>
 	// delivered: the disk is full
 }
+
+func ExampleNew() {
+	store, err := dirstore.New("/var/lib/shop")
+	if err != nil {
+		log.Fatal(err)
+	}
+	_ = flush.QueueOptions{Store: store} // give it to flush.NewQueue
+}
