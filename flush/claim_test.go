@@ -80,7 +80,7 @@ func TestStoppingClaimantGivesBackWhatIsUndone(t *testing.T) {
 		pass(time.Second)
 		_, err := stop(q)
 		expect.Equal(t, "error", err, nil)
-		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 31, Delivered: 11, Parked: 20})
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 31, Delivered: 12, Parked: 19})
 		same(t, append(first.Values(), pickUp[int](t, store, flush.QueueOptions{}).Values()...), upTo(100))
 	})
 }
@@ -96,7 +96,7 @@ func TestStoppingReplicaClaimsNothing(t *testing.T) {
 					_ = q.OnShutdown(ctx)
 				}
 				for key, blob := range elsewhere.content() {
-					_ = store.plain().Put(ctx, "", key, blob)
+					_ = store.plain().Put(ctx, queueName, key, blob)
 				}
 				time.Sleep(7 * time.Second)
 				return nil
@@ -147,15 +147,79 @@ func TestLostAnswersLoseNothing(t *testing.T) {
 
 func TestWithoutDeletePermissionNothingPilesUp(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
+		store, sink := newStore(), &flushtest.Sink[int]{}
+		park(t, store, upTo(10)...)
+		before := len(store.content())
+		for range 4 {
+			var log logtest.Log
+			q := newQueue(t, sink, flush.QueueOptions{Store: store.failing("delete", errors.New("forbidden")), Logger: log.Logger()})
+			pass(10*time.Minute - time.Second)
+			expect.Equal(t, "a line a minute", len(log.Errors("forbidden")), 10)
+			_, _ = stop(q)
+		}
+		expect.Equal(t, "blobs", len(store.content()), before)
+		same(t, append(sink.Values(), pickUp[int](t, store, flush.QueueOptions{}).Values()...), upTo(10))
+	})
+}
+
+func TestBacklogThatHasFilledTheStoreIsDelivered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var puts atomic.Int64
+		store, sink := backlogInBlobs(t), slowSink[int](10*time.Millisecond)
+		newQueue(t, sink, flush.QueueOptions{Store: store.through(func(_ context.Context, op string, apply func() error) error {
+			if op == "put" {
+				puts.Add(1)
+				return errors.New("disk full")
+			}
+			return apply()
+		})})
+		pass(time.Minute)
+		same(t, sink.Values(), upTo(800))
+		expect.Equal(t, "blobs left", len(store.content()), 0)
+		atMost(t, "puts", int(puts.Load()), 50)
+	})
+}
+
+func TestOwnerWhoseClockWasAheadHoldsNoLongerThanAnother(t *testing.T) {
+	store := newStore()
+	synctest.Test(t, func(t *testing.T) {
+		pass(8 * time.Hour)
+		p := newProcess(immortal)
+		send(t, newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: store.through(p.do)}), 1)
+		pass(time.Minute)
+		p.kill()
+	})
+	synctest.Test(t, func(t *testing.T) {
+		sink := pickUp[int](t, store, flush.QueueOptions{})
+		pass(35 * time.Second)
+		same(t, sink.Values(), []int{1})
+		expect.Equal(t, "blobs left", len(store.content()), 0)
+	})
+}
+
+func TestBlobThatCannotBeFetchedHoldsUpNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		var log logtest.Log
 		store, sink := newStore(), &flushtest.Sink[int]{}
+		expect.NoError(t, store.plain().Put(t.Context(), queueName, "0", nil))
 		park(t, store, 1)
-		newQueue(t, sink, flush.QueueOptions{Store: store.failing("delete", errors.New("forbidden")), Logger: log.Logger()})
-		pass(10*time.Minute - time.Second)
-		expect.Equal(t, "delivered", len(sink.Values()), 0)
-		expect.Equal(t, "the blob and one copy", len(store.content()), 2)
-		expect.Equal(t, "a line a minute", len(log.Errors("forbidden")), 10)
+		newQueue(t, sink, flush.QueueOptions{Store: tooLarge{store.plain(), "0"}, Logger: log.Logger()})
+		pass(time.Second)
+		same(t, sink.Values(), []int{1})
+		expect.Equal(t, "lines", len(log.Errors("too large")), 1)
 	})
+}
+
+type tooLarge struct {
+	flush.Store
+	key string
+}
+
+func (s tooLarge) Get(ctx context.Context, queue, key string) ([]byte, error) {
+	if key == s.key {
+		return nil, errors.New("too large")
+	}
+	return s.Store.Get(ctx, queue, key)
 }
 
 func TestUnreadableBlobIsLeftReportedAndPassed(t *testing.T) {
@@ -164,7 +228,7 @@ func TestUnreadableBlobIsLeftReportedAndPassed(t *testing.T) {
 		return func(t *testing.T, store *memStore) {
 			park(t, store, order{"hello"})
 			for key, blob := range store.content() {
-				_ = store.plain().Put(t.Context(), "", key, []byte(strings.Replace(string(blob), old, replacement, 1)))
+				_ = store.plain().Put(t.Context(), queueName, key, []byte(strings.Replace(string(blob), old, replacement, 1)))
 			}
 		}
 	}
@@ -177,7 +241,7 @@ func TestUnreadableBlobIsLeftReportedAndPassed(t *testing.T) {
 		"newer":         {edit(`"version":1`, `"version":2`), "format version 2"},
 		"another type":  {func(t *testing.T, s *memStore) { park(t, s, 7) }, "does not decode"},
 		"renamed field": {func(t *testing.T, s *memStore) { park(t, s, struct{ Body string }{"hello"}) }, "does not decode"},
-		"foreign":       {func(t *testing.T, s *memStore) { _ = s.plain().Put(t.Context(), "", "0", []byte("{}")) }, "damaged"},
+		"foreign":       {func(t *testing.T, s *memStore) { _ = s.plain().Put(t.Context(), queueName, "0", []byte("{}")) }, "damaged"},
 	} {
 		run(t, name, func(t *testing.T) {
 			var log logtest.Log

@@ -8,11 +8,13 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
 )
@@ -160,23 +162,57 @@ func TestMisbehavingSinkLosesNothing(t *testing.T) {
 	}
 }
 
-func TestMessageThatAlwaysBreaksTheSinkIsRejected(t *testing.T) {
+func TestMessageThatBreaksEveryBatchIsFound(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log logtest.Log
 		sink := &script{fault: func(_ context.Context, _ int, batch []flush.Item[int]) (bool, int, error) {
-			if slices.ContainsFunc(batch, func(item flush.Item[int]) bool { return item.Value == 2 }) {
-				panic("cannot render 2")
+			if slices.ContainsFunc(batch, func(item flush.Item[int]) bool { return item.Value == 700 }) {
+				panic("cannot render 700")
 			}
 			return false, 0, nil
 		}}
-		q := newQueue(t, sink, flush.QueueOptions{Logger: log.Logger()})
-		send(t, q, upTo(5)...)
+		q := newQueue(t, sink, flush.QueueOptions{Logger: log.Logger(), Store: newStore().plain()})
+		send(t, q, upTo(2000)...)
 		_, err := stop(q)
 		expect.Equal(t, "error", err, nil)
-		same(t, sink.delivered, []int{0, 1, 3, 4})
-		expect.Equal(t, "rejected", q.Stats().Rejected, 1)
-		expect.Equal(t, "the panic's stack is logged", len(log.Errors("cannot render 2", "deliver_test.go")), 1)
+		same(t, sink.delivered, without(upTo(2000), 700))
+		expect.Equal(t, "parked", q.Stats().Parked, 1)
+		expect.Equal(t, "the panic's stack is logged", len(log.Errors("cannot render 700", "deliver_test.go")) > 0, true)
 	})
+}
+
+func TestSinkThatLoopsOverItsBatchGetsSmallerOnes(t *testing.T) {
+	for _, each := range []time.Duration{50 * time.Millisecond, 5 * time.Second} {
+		run(t, fmt.Sprint(each), func(t *testing.T) {
+			var arrivals atomic.Int64
+			store := newStore()
+			park(t, store, upTo(1000)...)
+			q := newQueue(t, flush.SinkFunc[int](func(ctx context.Context, batch []flush.Item[int]) (int, error) {
+				for range batch {
+					if err := sleep.For(ctx, each); err != nil {
+						return 0, err
+					}
+					arrivals.Add(1)
+				}
+				return len(batch), nil
+			}), flush.QueueOptions{Store: store.plain()})
+			pass(1000*each + time.Minute)
+			expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 1000, Delivered: 1000})
+			atMost(t, "arrivals, with those of one timeout twice", int(arrivals.Load()), 1000+int(30*time.Second/each))
+		})
+	}
+}
+
+func TestLongWaitIsAnError(t *testing.T) {
+	for wait, lines := range map[time.Duration]int{time.Minute: 0, 24 * time.Hour: 1} {
+		run(t, fmt.Sprint(wait), func(t *testing.T) {
+			var log logtest.Log
+			q := newQueue(t, failFirst(1, flush.RetryAfter(errDown, wait)), flush.QueueOptions{Logger: log.Logger()})
+			send(t, q, 1)
+			pass(time.Second)
+			expect.Equal(t, "errors", len(log.Errors("long wait", wait.String())), lines)
+		})
+	}
 }
 
 func TestErrorAfterAWholeBatchBlamesNoLaterMessage(t *testing.T) {

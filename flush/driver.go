@@ -1,112 +1,151 @@
 package flush
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
-
+	"github.com/lastcall-k8s/lastcall/flush/internal/ledger"
 	"github.com/lastcall-k8s/lastcall/internal/budget"
+	"github.com/lastcall-k8s/lastcall/internal/guard"
 	"github.com/lastcall-k8s/lastcall/internal/process"
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 )
 
-// driver is the side of a queue that the window sees. It carries out the shutdown.
+// maxParking is how long a finishing queue tries a store that refuses, if its plan allows.
+const maxParking = 10 * time.Second
+
+// driver is the side of a queue that the process sees. It carries out the shutdown.
 type driver[T any] struct{ q *Queue[T] }
 
 func (d driver[T]) Counts() process.Counts          { return process.Counts(d.q.Stats()) }
 func (d driver[T]) Flush(ctx context.Context) error { return d.q.Flush(ctx) }
-func (d driver[T]) ShutdownBegun() bool             { return d.q.ledger.hurried() }
-func (d driver[T]) SaveSoon()                       { d.q.ledger.saveSoon(true) }
-func (d driver[T]) Finish()                         {}
+func (d driver[T]) ShutdownBegun() bool             { return d.status().Begun() }
+func (d driver[T]) SaveSoon()                       { d.q.ledger.Signal() }
+func (d driver[T]) Finish()                         { d.q.ledger.Finish(time.Now()) }
+func (d driver[T]) status() ledger.Status           { return d.q.ledger.Status() }
 
-// BeginShutdown begins the shutdown, or shortens one that has begun.
-func (d driver[T]) BeginShutdown(plan budget.Plan) {
-	d.SaveSoon()
-	if parking := d.q.ledger.hurry(plan); parking != nil {
-		go d.windDown(parking)
+func (d driver[T]) Save(ctx context.Context) (unsaved int64) {
+	if d.q.storage == nil {
+		return d.status().Pending
 	}
+	const tries = 5
+	for range tries {
+		if d.q.ledger.Sync(ctx) == nil || sleep.For(ctx, saveRetryAfterSignal) != nil {
+			break
+		}
+	}
+	return int64(d.status().Unsaved)
 }
 
-// Save returns how many messages are only in memory.
-func (d driver[T]) Save(ctx context.Context) int64 {
-	if d.q.storage != nil && d.q.Sync(ctx) == nil {
-		return 0
+func (d driver[T]) BeginShutdown(plan budget.Plan) { d.begin(plan, false) }
+
+// begin starts the shutdown, or shortens it. With catchUp, the queue first takes
+// what was in the store when it was made.
+func (d driver[T]) begin(plan budget.Plan, catchUp bool) {
+	if !d.q.ledger.BeginShutdown(plan, time.Now()) {
+		return
 	}
-	return d.q.Stats().Pending
+	d.q.shutdownBegins()
+	if s := d.q.storage; s != nil && !catchUp {
+		s.stopPickingUp()
+	}
+	go d.windDown()
 }
 
-// Close refuses further messages, and waits for the shutdown that Hurry has begun.
 func (d driver[T]) Close() error {
-	d.q.ledger.stopAccepting()
+	d.q.ledger.Close(time.Now())
 	<-d.q.finished
-	return d.q.ledger.loss()
+	return d.q.loss()
 }
 
-// windDown runs from the first plan until the queue is closed and empty. ctx ends
-// with the time for parking.
-func (d driver[T]) windDown(ctx context.Context) {
+// windDown runs from the first plan until the queue is closed and empty.
+func (d driver[T]) windDown() {
+	guard.Detach()
 	q := d.q
 	defer close(q.finished)
 
 	// Delivery goes on while there is hope. Meanwhile the saver makes the backlog safe.
-	if q.storage != nil {
-		q.storage.stopPicker()
-	}
-	cause := q.ledger.awaitEndOfDelivery()
-	d.stopDelivering(cause)
+	cause := d.awaitEndOfDelivery()
+	q.ledger.StopCalling()
+	watch(context.Background(), q.ledger, func(status ledger.Status, _ time.Time) (bool, time.Time) {
+		return status.Calls == 0, never // The courier cancels them.
+	})
+	q.ledger.Park()
 
 	// The drain may still be going on. What it sends follows the rest.
-	for previous := never; q.ledger.awaitLeftovers(previous); {
-		previous = time.Now()
-		d.evict(ctx, cause)
+	if q.storage == nil {
+		watch(context.Background(), q.ledger, func(status ledger.Status, _ time.Time) (bool, time.Time) {
+			q.ledger.Abandon(cause)
+			return status.Closed, never
+		})
+	} else {
+		d.park()
+		d.handOver()
 	}
-	if q.storage != nil {
-		q.storage.awaitHandOver(ctx)
-		q.storage.close()
-	}
-
-	stats := q.Stats()
-	d.logEviction(stats.Parked, stats.Abandoned, q.ledger.whyAbandoned())
-	if stats.Rejected+stats.Refused > 0 {
-		q.logs.log().Error(nil, "Messages were rejected or refused", "rejected", stats.Rejected, "refused", stats.Refused)
-	}
-	q.ledger.finish()
+	q.logs.summary(d.status())
 }
 
-func (d driver[T]) stopDelivering(cause error) {
-	d.q.ledger.stopDelivering(cause)
-	if d.q.storage != nil {
-		d.q.storage.shelf.resign()
+// awaitEndOfDelivery returns why there is no use in calling the sink any more.
+func (d driver[T]) awaitEndOfDelivery() (cause error) {
+	over := func(status ledger.Status, now time.Time) (_ bool, again time.Time) {
+		again, cause = d.q.timetable(status).reasonToStop(now)
+		return cause != nil, again
 	}
+	if s := d.q.storage; s != nil {
+		watch(s.caughtUp, d.q.ledger, over)
+		s.stopPickingUp()
+	}
+	if cause == nil {
+		watch(context.Background(), d.q.ledger, func(status ledger.Status, now time.Time) (bool, time.Time) {
+			stop, again := over(status, now)
+			return stop || status.Closed && status.Pending == 0, again
+		})
+	}
+	return cmp.Or(cause, errStopped)
 }
 
-// evict parks or abandons every pending message. cause is why it was not delivered.
-func (d driver[T]) evict(ctx context.Context, cause error) {
-	l := d.q.ledger
-	last := l.accounts().Accepted
-	if d.q.storage != nil {
-		// The messages have no other chance, so the tries cover most of a second.
-		tries := backoff.WithMaxRetries(newBackoff(20*time.Millisecond, time.Second), 5)
-		_ = backoff.Retry(func() error { // the ledger knows what failed, and why
-			err := l.awaitSaved(ctx, last)
-			if errors.Is(err, errLimit) {
-				return backoff.Permanent(err)
-			}
-			return err
-		}, backoff.WithContext(tries, ctx))
-	}
-	l.evict(ctx, last, cause)
+// park returns when the queue is closed, and each message is parked or abandoned.
+// The ledger parks them as the saver gets them into the store.
+func (d driver[T]) park() {
+	s, stopped := d.q.storage, time.Now()
+	s.saver.restartIfStalled()
+	watch(context.Background(), d.q.ledger, func(status ledger.Status, now time.Time) (_ bool, again time.Time) {
+		giveUpAt := status.Plan.ParkBy
+		if !status.FinishedAt.IsZero() {
+			giveUpAt = earliest(giveUpAt, latest(stopped, status.FinishedAt).Add(maxParking))
+		}
+		// While a long drain goes on, the queue holds its blobs, so that it can merge them.
+		if status.FinishedAt.IsZero() && now.Before(status.Plan.ParkAt) {
+			again = status.Plan.ParkAt
+		} else {
+			s.keeper.Leave()
+		}
+		switch {
+		case status.Pending == 0:
+		case now.Before(giveUpAt):
+			again = earliest(again, giveUpAt)
+		default:
+			d.q.ledger.Abandon(fmt.Errorf("parking failed: %w", cmp.Or(s.saver.lastSave().err, context.DeadlineExceeded)))
+		}
+		return status.Closed && status.Pending == 0, again
+	})
+	s.stopSaving()
 }
 
-func (d driver[T]) logEviction(parked, abandoned int64, cause error, keysAndValues ...any) {
-	log := d.q.logs.log()
-	if parked > 0 {
-		log.Info("Messages parked", "count", parked)
+// handOver waits, within the plan, until the store is ready for the next queue.
+func (d driver[T]) handOver() {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go func() {
+		defer cancel()
+		watch(ctx, d.q.ledger, func(status ledger.Status, now time.Time) (bool, time.Time) {
+			return !now.Before(status.Plan.ParkBy), status.Plan.ParkBy
+		})
+	}()
+	if !d.q.storage.keeper.HandOver(ctx) {
+		d.q.logs.log().Info("The store was not tidied in time; its messages may arrive late or twice")
 	}
-	if abandoned > 0 {
-		// The count is in the message, where people search for it.
-		log.WithValues(keysAndValues...).Error(cause, fmt.Sprintf("%d message(s) abandoned", abandoned), "count", abandoned)
-	}
+	d.q.storage.close()
 }

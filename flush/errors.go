@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/lastcall-k8s/lastcall/flush/internal/ledger"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -13,11 +14,11 @@ var (
 	ErrCeilingExceeded = window.ErrCeilingExceeded
 
 	// ErrFull is returned by Send when the queue is at its capacity or its
-	// bound in bytes.
-	ErrFull = errors.New("queue is full")
+	// bound in bytes. errors.Is also finds it when the store is at its limit.
+	ErrFull = ledger.ErrFull
 
 	// ErrClosed is returned by Send once the queue has closed.
-	ErrClosed = errors.New("queue is closed")
+	ErrClosed = ledger.ErrClosed
 
 	// ErrNotFound is what a [Store] returns, wrapped or not, for a key that it
 	// does not hold.

@@ -13,15 +13,19 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/flush/flushtest"
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
 )
 
 // fleet is replicas that share a store and a destination, and the truth about both.
 type fleet struct {
 	store  *memStore
-	poison int // the value that the destination never takes
+	poison int          // It is the value that the destination never takes,
+	answer error        // and this is what it says to it.
+	busy   atomic.Int64 // It is serving so many calls.
 
 	mu        sync.Mutex
+	random    *rand.Rand
 	sent      int
 	confirmed []int
 	arrivals  map[int][]flush.Item[int]
@@ -30,56 +34,75 @@ type fleet struct {
 	excused bool
 }
 
-// life is what happens to one replica.
+// life is what happens to one replica. Apart from Workers, its options are the defaults.
 type life struct {
-	Workers, Capacity int
-	SyncAfter         time.Duration
-	Bursts            []time.Duration // the pause after each two messages and their Sync
-	Sink              string
-	SinkTime          time.Duration
-	StoreTime         time.Duration // the longest of a call
-	RefusedCall       int64
-	AnswerIsLost      bool // the refused call takes effect all the same
-	DiesAt            int64
+	Workers  int
+	Bursts   []time.Duration // There is a pause after each three messages and their Sync.
+	LongRest bool            // The replica then lives for over an hour.
+
+	Trouble  string // It says which calls the destination fails,
+	Answer   string // and this says how.
+	SinkTime time.Duration
+
+	StoreTime    time.Duration // It is the longest of a call.
+	RefusedCall  int64
+	RefusalRate  float64
+	AnswerIsLost bool // A refused call takes effect all the same.
+	DiesAt       int64
 }
 
-func drawLife(kills bool) *rapid.Generator[life] {
+var fleetAnswers = map[string]error{
+	"400": err400, "403": err403, "500": err500, "timeout": errHang, "panic": errPanic,
+	"plain": errDown, "bad": flush.BadDestination(errDown), "wait": flush.RetryAfter(errDown, 40*time.Second),
+	"409": flush.RetryAfter(err500, 2*time.Second),
+}
+
+func drawLife(stormy bool) *rapid.Generator[life] {
 	milliseconds := func(choices ...time.Duration) *rapid.Generator[time.Duration] {
 		return rapid.Map(rapid.SampledFrom(choices), func(d time.Duration) time.Duration { return d * time.Millisecond })
 	}
 	return rapid.Custom(func(t *rapid.T) life {
 		l := life{
-			Workers:     rapid.IntRange(1, 3).Draw(t, "workers"),
-			Capacity:    rapid.SampledFrom([]int{200, 10_000}).Draw(t, "capacity"),
-			SyncAfter:   milliseconds(0, 50, 1000).Draw(t, "SyncAfter"),
+			Workers:     rapid.SampledFrom([]int{1, 8}).Draw(t, "workers"),
 			Bursts:      rapid.SliceOfN(milliseconds(0, 0, 0, 200, 3000, 12_000), 0, 45).Draw(t, "bursts"),
-			Sink:        rapid.SampledFrom([]string{"well", "well", "down", "400", "500", "bad", "limited"}).Draw(t, "sink"),
+			LongRest:    rapid.IntRange(0, 19).Draw(t, "long rest") == 10,
+			Trouble:     rapid.SampledFrom([]string{"none", "all", "shard", "overload", "random"}).Draw(t, "trouble"),
+			Answer:      rapid.SampledFrom([]string{"400", "403", "409", "500", "timeout", "panic", "plain", "bad", "wait"}).Draw(t, "answer"),
 			SinkTime:    milliseconds(0, 30, 700).Draw(t, "sink time"),
-			StoreTime:   milliseconds(0, 10, 300).Draw(t, "store time"),
+			StoreTime:   milliseconds(0, 10, 200).Draw(t, "store time"),
 			RefusedCall: rapid.Int64Range(0, 100).Draw(t, "refused call"),
 			DiesAt:      immortal,
 		}
-		if kills {
+		if stormy {
+			l.RefusalRate = rapid.SampledFrom([]float64{0, 0.1, 0.5}).Draw(t, "refusal rate")
 			l.AnswerIsLost = rapid.Bool().Draw(t, "answer is lost")
-			l.DiesAt = rapid.Int64Range(1, 400).Draw(t, "dies at")
+			if rapid.Bool().Draw(t, "killed") {
+				l.DiesAt = rapid.Int64Range(1, 600).Draw(t, "dies at")
+			}
 		}
 		return l
 	})
 }
 
-func (f *fleet) sink(l life, poisoned error) flush.Sink[int] {
-	failures := map[string]error{
-		"down": errDown, "400": err400, "500": err500, "bad": flush.BadDestination(errDown), "limited": flush.RetryAfter(errDown, time.Hour),
-	}
+func (f *fleet) roll() float64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.random.Float64()
+}
+
+func (f *fleet) sink(l life) flush.Sink[int] {
 	return flush.SinkFunc[int](func(ctx context.Context, batch []flush.Item[int]) (int, error) {
-		item := batch[0]
-		switch err := sleep.For(ctx, l.SinkTime); {
+		item, calls := batch[0], f.busy.Add(1)
+		err := sleep.For(ctx, l.SinkTime)
+		f.busy.Add(-1)
+		fails := map[string]bool{"all": true, "shard": item.Value%4 == 0, "overload": calls > 2, "random": f.roll() < 0.5}
+		switch {
 		case err != nil:
 			return 0, err
-		case failures[l.Sink] != nil:
-			return 0, failures[l.Sink]
+		case fails[l.Trouble]:
+			return 0, act(ctx, fleetAnswers[l.Answer])
 		case item.Value == f.poison:
-			return 0, poisoned
+			return 0, act(ctx, f.answer)
 		}
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -94,27 +117,30 @@ func (f *fleet) excuse() {
 	f.excused = true
 }
 
-// live runs one replica until it is killed or has stopped.
-func (f *fleet) live(l life, poisoned error, alone bool) {
-	p := newProcess(l.DiesAt)
+func (f *fleet) flakyStore(l life, p *process, alone bool) flush.Store {
 	var calls atomic.Int64
-	store := f.store.through(func(ctx context.Context, op string, apply func() error) error {
-		if err := sleep.For(ctx, l.StoreTime/4+rand.N(l.StoreTime*3/4+1)); err != nil {
+	return f.store.through(func(ctx context.Context, op string, apply func() error) error {
+		if err := sleep.For(ctx, time.Duration(float64(l.StoreTime)*(1+3*f.roll())/4)); err != nil {
 			return err
 		}
-		if calls.Add(1) != l.RefusedCall {
+		if calls.Add(1) != l.RefusedCall && f.roll() >= l.RefusalRate {
 			return p.do(ctx, op, apply)
 		}
 		if l.AnswerIsLost {
 			_ = p.do(ctx, op, apply)
 		}
-		if op == "delete" && !alone {
+		if op == "delete" && !alone || l.AnswerIsLost || l.RefusalRate > 0 {
 			f.excuse()
 		}
 		return errDown
 	})
-	q, _ := flush.NewQueue("alerts", inProcess(p, f.sink(l, poisoned)), flush.QueueOptions{
-		Store: store, Workers: l.Workers, Capacity: l.Capacity, SyncAfter: l.SyncAfter, Logger: logr.Discard(),
+}
+
+// live runs one replica until it is killed or has stopped.
+func (f *fleet) live(t *rapid.T, l life, alone bool) {
+	p := newProcess(l.DiesAt)
+	q, _ := flush.NewQueue(queueName, inProcess(p, f.sink(l)), flush.QueueOptions{
+		Store: f.flakyStore(l, p, alone), Workers: l.Workers, Logger: logr.Discard(),
 	})
 	var unconfirmed []int
 	confirmIf := func(err error) {
@@ -126,7 +152,7 @@ func (f *fleet) live(l life, poisoned error, alone bool) {
 	}
 	for _, pause := range l.Bursts {
 		f.mu.Lock()
-		for range 2 { // so that no refused message is a lone one
+		for range 3 {
 			if f.sent++; q.Send(f.sent) == nil {
 				unconfirmed = append(unconfirmed, f.sent)
 			}
@@ -135,44 +161,78 @@ func (f *fleet) live(l life, poisoned error, alone bool) {
 		confirmIf(q.Sync(context.Background()))
 		time.Sleep(pause)
 	}
+	for minutes := 0; l.LongRest && minutes < 70 && !p.dead(); minutes++ {
+		time.Sleep(time.Minute)
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), ceiling)
 	defer cancel()
+	start := time.Now()
 	confirmIf(q.OnShutdown(ctx))
+	if s := q.Stats(); s.Pending != 0 || s.Accepted != s.Delivered+s.Rejected+s.Parked+s.Abandoned || time.Since(start) > ceiling {
+		t.Errorf("a replica stopped after %v with %+v", time.Since(start), s)
+	}
 	if p.dead() {
 		f.excuse()
 	}
 }
 
+// Run many more cases with
+//
+//	go test ./flush -run Fleet -rapid.checks 10000 -timeout 0
 func TestFleetLosesNoConfirmedMessage(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, checkFleet) })
 }
 
 func checkFleet(t *rapid.T) {
-	f := &fleet{store: newStore(), poison: rapid.IntRange(0, 40).Draw(t, "poison"), arrivals: map[int][]flush.Item[int]{}}
-	poisoned := []error{err400, err500}[rapid.IntRange(0, 1).Draw(t, "its answer")]
-	kills := rapid.Bool().Draw(t, "kills")
-	slots := rapid.SliceOfN(rapid.SliceOfN(drawLife(kills), 1, 3), 1, 3).Draw(t, "replicas")
+	f := &fleet{
+		store:    newStore(),
+		poison:   rapid.IntRange(0, 40).Draw(t, "poison"),
+		answer:   fleetAnswers[rapid.SampledFrom([]string{"400", "403", "500", "timeout", "panic"}).Draw(t, "its answer")],
+		random:   rand.New(rand.NewPCG(rapid.Uint64().Draw(t, "seed"), 0)),
+		arrivals: map[int][]flush.Item[int]{},
+	}
+	stormy := rapid.Bool().Draw(t, "kills and a flaky store")
+	slots := rapid.SliceOfN(rapid.SliceOfN(drawLife(stormy), 1, 3), 1, 3).Draw(t, "replicas")
 	var replicas sync.WaitGroup
 	for _, lives := range slots {
 		replicas.Go(func() {
 			for _, l := range lives {
-				f.live(l, poisoned, len(slots) == 1)
+				f.live(t, l, len(slots) == 1)
 			}
 		})
 	}
 	replicas.Wait()
 
-	last, _ := flush.NewQueue("alerts", f.sink(life{}, flush.Permanent(errDown)), flush.QueueOptions{Store: f.store.plain(), Logger: logr.Discard()})
-	pass(35 * time.Second)
-	_ = last.OnShutdown(context.Background())
+	// The destination is well at last, but for the one message. What is then left in
+	// the store, and what was rejected, goes to sinks that take anything.
+	drain := func(name string, sink flush.Sink[int], d time.Duration) {
+		q, _ := flush.NewQueue(name, sink, flush.QueueOptions{Store: f.store.plain(), Logger: logr.Discard()})
+		pass(d)
+		if err := q.OnShutdown(context.Background()); err != nil {
+			t.Errorf("the last queue: %v", err)
+		}
+	}
+	var stored, rejected flushtest.Sink[int]
+	drain(queueName, f.sink(life{}), 4*time.Minute)
+	drain(queueName, &stored, 35*time.Second)
+	drain(queueName+"/rejected", &rejected, time.Second)
+	f.audit(t, stormy, stored.Values(), rejected.Values())
+	if len(rejected.Values()) > 0 && !slices.ContainsFunc(slices.Concat(slots...), func(l life) bool { return l.LongRest }) {
+		t.Errorf("%v were rejected, though no replica lived for an hour", rejected.Values())
+	}
+}
 
-	if !kills && len(f.confirmed) != f.sent {
+func (f *fleet) audit(t *rapid.T, stormy bool, stored, rejected []int) {
+	if !stormy && len(f.confirmed) != f.sent {
 		t.Errorf("clean stops confirmed %d of %d messages", len(f.confirmed), f.sent)
 	}
 	for _, value := range f.confirmed {
-		if len(f.arrivals[value]) == 0 && value != f.poison {
+		if len(f.arrivals[value]) == 0 && !slices.Contains(stored, value) && !slices.Contains(rejected, value) {
 			t.Errorf("%d was confirmed and then lost", value)
 		}
+	}
+	if good := without(stored, f.poison); len(good) > 0 {
+		t.Errorf("%v did not arrive when the destination was well", good)
 	}
 	for value, items := range f.arrivals {
 		if len(items) > 1 && !f.excused {

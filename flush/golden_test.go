@@ -96,7 +96,7 @@ func TestFolderOfAReleaseOpensWhole(t *testing.T) {
 		}
 		same(t, got, []string{
 			`rmnagezqodxshfy2-1 0s {"id":"parked","note":"disk \u003c90%\u003e full\n磁盘"}`,
-			`rmnagezqodxshfy2-2 0s {"id":"parked too","cents":9223372036854775807,"tags":{"rate":0.5,"user":1234567890123456800}}`,
+			`rmnagezqodxshfy2-2 0s {"id":"parked too","cents":9223372036854775807,"tags":{"rate":0.5,"user":1234567890123456789}}`,
 			`43sevgeugkk4u7yb-1 1s {"id":"saved, then left"}`,
 			`irla7hnte7ynba7v-1 2.025s {"id":"killed 0"}`,
 			`irla7hnte7ynba7v-2 2.025s {"id":"killed 1"}`,

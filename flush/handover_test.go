@@ -14,9 +14,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
-	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
-	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 // sluggish is the time of a call to a busy API server.
@@ -112,19 +110,15 @@ func TestQueueThatIsMadeAfterTheSignalSavesToo(t *testing.T) {
 	})
 }
 
-func TestQueueSavesSoonerIfSIGKILLMayComeEarly(t *testing.T) {
-	for mayBeShorter, want := range map[bool]int{false: 0, true: 1} {
-		run(t, fmt.Sprint(mayBeShorter), func(t *testing.T) {
-			store := newStore()
-			q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: store.plain()})
-			w := window.New(window.Config{Budget: budget.Budget{Option: grace}, Values: t.Context()})
-			expect.NoError(t, w.Join(window.PartOf(q)))
-			send(t, q, 1)
-			time.AfterFunc(250*time.Millisecond, func() { expect.Equal(t, "puts after 250 ms", store.count("put"), want) })
-			signal, sigterm := context.WithCancel(t.Context())
-			expect.NoError(t, w.Run(signal, sigterm).Err)
-		})
-	}
+func TestQueueSavesWithinAFractionOfASecondOfTheSignal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore()
+		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: store.plain(), SyncAfter: time.Hour})
+		send(t, q, 1)
+		time.AfterFunc(300*time.Millisecond, func() { expect.Equal(t, "puts", store.count("put"), 1) })
+		_, err := stop(q)
+		expect.NoError(t, err)
+	})
 }
 
 // backlogInBlobs parks 800 messages in 8 blobs.
@@ -222,10 +216,13 @@ func TestLongGracePeriodIsNotSatOut(t *testing.T) {
 		want  flush.Stats
 	}{
 		"a dead destination": {failingSink[int](errDown), newStore().plain, 10 * time.Second, flush.Stats{Accepted: 3, Parked: 3}},
-		"a silent one":       {slowSink[int](time.Hour), newStore().plain, 30 * time.Second, flush.Stats{Accepted: 3, Parked: 3}},
-		"a bad one":          {failingSink[int](flush.BadDestination(errDown)), func() flush.Store { return nil }, 0, flush.Stats{Accepted: 3, Abandoned: 3}},
+		"a silent one":       {slowSink[int](time.Hour), newStore().plain, 10 * time.Second, flush.Stats{Accepted: 3, Parked: 3}},
+		"a bad one":          {failingSink[int](flush.BadDestination(errDown)), newStore().plain, 10 * time.Second, flush.Stats{Accepted: 3, Parked: 3}},
+		"with no store it gets all the time": {
+			failingSink[int](flush.BadDestination(errDown)), func() flush.Store { return nil }, long - time.Second, flush.Stats{Accepted: 3, Abandoned: 3},
+		},
 		"but a slow one is waited for": {
-			slowSink[int](20 * time.Second), newStore().plain, time.Minute, flush.Stats{Accepted: 3, Delivered: 3},
+			slowSink[int](4 * time.Second), newStore().plain, 12 * time.Second, flush.Stats{Accepted: 3, Delivered: 3},
 		},
 		"and so is a dead one, if the store refuses": {
 			failingSink[int](errDown), func() flush.Store { return newStore().failing("put", errDown) }, long - 2*time.Second, flush.Stats{Accepted: 3, Abandoned: 3},

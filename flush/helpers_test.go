@@ -23,7 +23,7 @@ import (
 )
 
 const (
-	queueName = "alerts"
+	queueName = "shop-alerts"
 	immortal  = math.MaxInt64
 
 	grace   = 10 * time.Second
@@ -127,7 +127,7 @@ func abandoned(err error) int {
 	return 0
 }
 
-// memStore is a store for one queue.
+// memStore is a store in memory. It puts the name of any queue but the usual one before its keys.
 type memStore struct {
 	mu    sync.Mutex
 	blobs map[string][]byte
@@ -201,21 +201,37 @@ func (v storeView) do(ctx context.Context, op, key string, f func()) error {
 	})
 }
 
-func (v storeView) Put(ctx context.Context, _, key string, blob []byte) error {
+func prefix(queue string) string {
+	if queue == queueName {
+		return ""
+	}
+	return queue + " "
+}
+
+func (v storeView) Put(ctx context.Context, queue, key string, blob []byte) error {
+	key = prefix(queue) + key
 	return v.do(ctx, "put", key, func() { v.blobs[key], v.bytes = blob, v.bytes+len(blob) })
 }
 
-func (v storeView) List(ctx context.Context, _ string) (keys []string, err error) {
-	err = v.do(ctx, "list", "", func() { keys = slices.Collect(maps.Keys(v.blobs)) })
+func (v storeView) List(ctx context.Context, queue string) (keys []string, err error) {
+	err = v.do(ctx, "list", "", func() {
+		for name := range v.blobs {
+			if key, ok := strings.CutPrefix(name, prefix(queue)); ok && !strings.Contains(key, " ") {
+				keys = append(keys, key)
+			}
+		}
+	})
 	return keys, err
 }
 
-func (v storeView) Get(ctx context.Context, _, key string) (blob []byte, err error) {
+func (v storeView) Get(ctx context.Context, queue, key string) (blob []byte, err error) {
+	key = prefix(queue) + key
 	err = v.do(ctx, "get", key, func() { blob = v.blobs[key] })
 	return blob, err
 }
 
-func (v storeView) Delete(ctx context.Context, _, key string) error {
+func (v storeView) Delete(ctx context.Context, queue, key string) error {
+	key = prefix(queue) + key
 	return v.do(ctx, "delete", key, func() { delete(v.blobs, key) })
 }
 

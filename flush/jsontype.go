@@ -1,37 +1,50 @@
 package flush
 
 import (
+	"bytes"
+	"cmp"
 	"encoding"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 )
 
-// survivesJSON refuses a type whose values would not come back from JSON.
-func survivesJSON(t reflect.Type) error {
-	if err := checkJSON(t, map[reflect.Type]bool{}); err != nil {
+// survivesJSON refuses a type whose values would not come back from JSON. With
+// whole set, it also refuses one of which only some fields would.
+func survivesJSON(t reflect.Type, whole bool) error {
+	if err := (jsonCheck{whole, map[reflect.Type]bool{}}).check(t); err != nil {
 		return fmt.Errorf("Store and MaxBytes need messages that survive JSON, and %s does not: %w", t, err)
 	}
 	return nil
 }
 
-func checkJSON(t reflect.Type, seen map[reflect.Type]bool) error {
-	if seen[t] || implements[json.Unmarshaler](t) || implements[encoding.TextUnmarshaler](t) {
+type jsonCheck struct {
+	whole bool
+	seen  map[reflect.Type]bool
+}
+
+func (c jsonCheck) check(t reflect.Type) error {
+	if c.seen[t] {
 		return nil
 	}
-	seen[t] = true
+	c.seen[t] = true
+	if c.whole && t.Kind() == reflect.Struct {
+		if err := checkEmbeddedMarshaler(t); err != nil {
+			return err
+		}
+	}
+	if implements[json.Unmarshaler](t) || implements[encoding.TextUnmarshaler](t) {
+		return nil
+	}
 	switch t.Kind() {
 	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
-		if err := checkJSON(t.Elem(), seen); err != nil {
+		if err := c.check(t.Elem()); err != nil {
 			return err
 		}
 	case reflect.Struct:
-		if err := checkFields(t, seen); err != nil {
+		if err := c.checkFields(t, map[string]bool{}, map[reflect.Type]bool{}); err != nil || !marshalsItself(t) {
 			return err
-		}
-		if !implements[json.Marshaler](t) && !implements[encoding.TextMarshaler](t) {
-			return nil
 		}
 	case reflect.Interface:
 		if t.NumMethod() > 0 {
@@ -39,39 +52,96 @@ func checkJSON(t reflect.Type, seen map[reflect.Type]bool) error {
 		}
 	}
 	// This finds channels, functions, bad map keys and one-way marshalers.
-	return guarded(func() error {
-		encoded, err := json.Marshal(reflect.New(t).Interface())
-		if err != nil {
-			return err
-		}
-		return decodeStrictly(encoded, reflect.New(t).Interface())
-	})
+	encoded, err := marshalZero(t)
+	if err != nil {
+		return err
+	}
+	return decodeStrictly(encoded, reflect.New(t).Interface())
 }
 
-func checkFields(t reflect.Type, seen map[reflect.Type]bool) error {
-	kept := false
+const tagHint = "tag it `json:\"-\"` if it need not be kept"
+
+// checkFields goes through the fields that make up one JSON object. It notes their
+// names, and the structs that are embedded in it.
+func (c jsonCheck) checkFields(t reflect.Type, names map[string]bool, embedded map[reflect.Type]bool) error {
+	embedded[t] = true
 	for field := range t.Fields() {
-		if field.Tag.Get("json") == "-" || !field.IsExported() && !field.Anonymous {
-			continue
-		}
-		err := checkJSON(field.Type, seen)
+		name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		inner := withoutPointer(field.Type)
+		isEmbedded := field.Anonymous && inner.Kind() == reflect.Struct
+		var err error
 		switch {
-		case field.Anonymous && errors.Is(err, errNoExportedField):
-			continue // an embedded mutex, say
-		case err != nil:
-			return fmt.Errorf("field %s: %w", field.Name, err)
-		case !field.IsExported() && field.Type.Kind() == reflect.Pointer:
+		case holdsNoData(field):
+		case isEmbedded && !field.IsExported() && field.Type.Kind() == reflect.Pointer:
 			return fmt.Errorf("field %s is an embedded pointer to an unexported type", field.Name)
+		case isEmbedded && name == "" && !embedded[inner]:
+			err = c.checkFields(inner, names, embedded)
+		case !field.IsExported() && !isEmbedded:
+			if c.whole {
+				return fmt.Errorf("field %s is not exported; %s", field.Name, tagHint)
+			}
+		case names[cmp.Or(name, field.Name)] && c.whole:
+			return fmt.Errorf("field %s has the same JSON name as another; %s", field.Name, tagHint)
+		default:
+			names[cmp.Or(name, field.Name)] = true
+			err = c.check(field.Type)
 		}
-		kept = kept || field.IsExported() || field.Type.Kind() == reflect.Struct
-	}
-	if !kept && t.NumField() > 0 {
-		return fmt.Errorf("%s has %w", t, errNoExportedField)
+		if err != nil {
+			return fmt.Errorf("field %s: %w", field.Name, err)
+		}
 	}
 	return nil
 }
 
-var errNoExportedField = errors.New("no exported field")
+// holdsNoData reports whether nothing is lost with a field: it is tagged so, it is
+// empty, or it is a lock or the bookkeeping of a protobuf message.
+func holdsNoData(field reflect.StructField) bool {
+	pkg := withoutPointer(field.Type).PkgPath()
+	return field.Tag.Get("json") == "-" || field.Name == "_" || !field.IsExported() && field.Type.Size() == 0 ||
+		(field.Anonymous || !field.IsExported()) && pkg == "sync" && strings.HasSuffix(field.Type.String(), "Mutex") ||
+		!field.IsExported() && (strings.HasPrefix(pkg, "google.golang.org/protobuf/") || field.Name == "sizeCache" || field.Name == "unknownFields")
+}
+
+// checkEmbeddedMarshaler refuses a struct that has other fields beside an embedded
+// one, such as a time.Time, whose method then encodes it all.
+func checkEmbeddedMarshaler(t reflect.Type) error {
+	for field := range t.Fields() {
+		inner := withoutPointer(field.Type)
+		if !field.Anonymous || !marshalsItself(inner) || !marshalsItself(t) {
+			continue
+		}
+		// A method of t's own would give other JSON. One that is promoted through a nil pointer panics.
+		outerJSON, outerErr := marshalZero(t)
+		if innerJSON, _ := marshalZero(inner); outerErr == nil && !bytes.Equal(outerJSON, innerJSON) {
+			continue
+		}
+		for other := range t.Fields() {
+			if other.Name != field.Name && !holdsNoData(other) {
+				return fmt.Errorf("the embedded %s encodes only itself, and not field %s; give it a field name", field.Type, other.Name)
+			}
+		}
+	}
+	return nil
+}
+
+func marshalZero(t reflect.Type) (encoded []byte, err error) {
+	err = guarded(func() (err error) {
+		encoded, err = json.Marshal(reflect.New(t).Interface())
+		return err
+	})
+	return encoded, err
+}
+
+func withoutPointer(t reflect.Type) reflect.Type {
+	if t.Kind() == reflect.Pointer {
+		return t.Elem()
+	}
+	return t
+}
+
+func marshalsItself(t reflect.Type) bool {
+	return implements[json.Marshaler](t) || implements[encoding.TextMarshaler](t)
+}
 
 func implements[I any](t reflect.Type) bool {
 	return reflect.PointerTo(t).Implements(reflect.TypeFor[I]())

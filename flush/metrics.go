@@ -46,7 +46,14 @@ func (s *sample) add(other sample) {
 	s.age = max(s.age, other.age)
 }
 
-func (d driver[T]) measure() sample { return d.q.ledger.measure() }
+func (d driver[T]) measure() sample {
+	status := d.status()
+	s := sample{Stats: Stats(status.Counts), retries: status.Retries}
+	if status.Pending > 0 {
+		s.age = time.Since(status.OldestSent)
+	}
+	return s
+}
 
 func (collector) Describe(ch chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{depthDesc, ageDesc, messagesDesc, retriesDesc} {

@@ -82,13 +82,13 @@ func TestParksWhenServingEndsWithoutASignal(t *testing.T) {
 		took    time.Duration
 	}{
 		"a runnable fails":                      {(*window.Window).Fail, false, parkAt},
-		"a runnable fails, and no hook is run":  {(*window.Window).Fail, true, 0},
-		"the lease is lost":                     {(*window.Window).Abort, false, 0},
-		"the lease is lost, and no hook is run": {(*window.Window).Abort, true, 0},
+		"a runnable fails, and no hook is run":  {(*window.Window).Fail, true, 2 * time.Second},
+		"the lease is lost":                     {(*window.Window).Abort, false, 1500 * time.Millisecond},
+		"the lease is lost, and no hook is run": {(*window.Window).Abort, true, 1900 * time.Millisecond},
 	} {
 		run(t, name, func(t *testing.T) {
-			store, failure := newStore(), errors.New("failure")
-			q := newQueue(t, slowSink[int](time.Hour), flush.QueueOptions{Store: store.plain()})
+			store, p, failure := newStore(), newProcess(immortal), errors.New("failure")
+			q := newQueue(t, slowSink[int](time.Hour), flush.QueueOptions{Store: store.through(p.do)})
 			part := window.PartOf(q)
 			if c.inState {
 				part = window.StatePart("state", flush.ShutdownFunc(q.OnShutdown))
@@ -102,15 +102,19 @@ func TestParksWhenServingEndsWithoutASignal(t *testing.T) {
 			err := w.Run(t.Context(), func() { c.end(w, failure) }).Err
 			between(t, "took", time.Since(start), c.took, c.took+100*time.Millisecond)
 			expect.Equal(t, "returns the cause", errors.Is(err, failure), true)
-			expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3, Parked: 3})
-			same(t, pickUp[int](t, store, flush.QueueOptions{}).Values(), upTo(3))
+			p.kill() // The process exits.
+			next := pickUp[int](t, store, flush.QueueOptions{})
+			if c.inState { // No shutdown has stopped that queue, so it has said no farewell.
+				pass(35 * time.Second)
+			}
+			same(t, next.Values(), upTo(3))
 		})
 	}
 }
 
 func TestWhatADrainSendsIsParkedInFewBlobs(t *testing.T) {
-	// A small queue parks whenever it is half full, so that it refuses nothing.
-	for opts, mostBlobs := range map[flush.QueueOptions]int{{}: 7, {Capacity: 20}: 51, {MaxBytes: 60}: 51} {
+	// A small queue parks soon enough to refuse nothing.
+	for opts, mostBlobs := range map[flush.QueueOptions]int{{}: 32, {Capacity: 20}: 32, {MaxBytes: 60}: 32} {
 		run(t, fmt.Sprint(opts.Capacity, " messages ", opts.MaxBytes, " bytes"), func(t *testing.T) {
 			store := newStore()
 			opts.Store = store.plain()
@@ -124,7 +128,7 @@ func TestWhatADrainSendsIsParkedInFewBlobs(t *testing.T) {
 				return errors.Join(errs...)
 			}))
 			expect.Equal(t, "error", err, nil)
-			expect.Equal(t, "took", took, 5*time.Second)
+			between(t, "took", took, 5*time.Second, 5020*time.Millisecond)
 			if blobs := len(store.content()); blobs > mostBlobs {
 				t.Errorf("got %d blobs, want at most %d", blobs, mostBlobs)
 			}
@@ -148,7 +152,7 @@ func TestWhatTheStoreDoesNotConfirmIsAbandoned(t *testing.T) {
 		"panic: boom": func() flush.Store {
 			return newStore().through(func(context.Context, string, func() error) error { panic("boom") })
 		},
-		"did not return": func() flush.Store {
+		"parking failed": func() flush.Store {
 			return newStore().through(func(context.Context, string, func() error) error { time.Sleep(time.Hour); return nil })
 		},
 	} {
@@ -210,22 +214,5 @@ func TestParkingLimits(t *testing.T) {
 		}
 		got := pickUp[string](t, store, flush.QueueOptions{}).Values()
 		expect.Equal(t, "all, in order", strings.Join(got, ",") == strings.Join(values, ","), true)
-	})
-	run(t, "one bad message does not take the rest", func(t *testing.T) {
-		q := newQueue(t, failingSink[any](errDown), flush.QueueOptions{Store: newStore().plain()})
-		send[any](t, q, "a", strings.Repeat("x", 901<<10), math.NaN(), "b")
-		_, err := stop(q)
-		mentions(t, err, "900 KiB", "NaN")
-		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 4, Parked: 2, Abandoned: 2})
-	})
-	run(t, "the total is bounded", func(t *testing.T) {
-		q := newQueue(t, failingSink[string](errDown), flush.QueueOptions{Store: newStore().failing("put", nil)})
-		large := strings.Repeat("x", 800<<10)
-		for range 90 {
-			send(t, q, large)
-		}
-		_, err := stop(q)
-		mentions(t, err, "64 MiB")
-		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 90, Parked: 81, Abandoned: 9})
 	})
 }

@@ -94,7 +94,7 @@ func checkAccounts(t *rapid.T) {
 	}
 	var log logtest.Log
 	opts.Logger = log.Logger()
-	q, _ := flush.NewQueue("alerts", c, opts)
+	q, _ := flush.NewQueue(queueName, c, opts)
 	gaps := rapid.SliceOfN(rapid.SampledFrom([]time.Duration{0, 0, 0, 10, 300, 2000}), 0, 100).Draw(t, "gaps")
 	signalAt := time.Duration(rapid.IntRange(0, 20_000).Draw(t, "signal")) * time.Millisecond
 	drain := time.Duration(rapid.IntRange(0, 10_000).Draw(t, "drain")) * time.Millisecond
@@ -123,7 +123,7 @@ func checkAccounts(t *rapid.T) {
 	pass(2 * time.Hour)
 
 	next := &flushtest.Sink[int]{}
-	successor, _ := flush.NewQueue("alerts", next, flush.QueueOptions{Store: store.plain()})
+	successor, _ := flush.NewQueue(queueName, next, flush.QueueOptions{Store: store.plain()})
 	pass(time.Minute)
 	_, _ = stop(successor)
 

@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/go-logr/logr/funcr"
 	"github.com/prometheus/client_golang/prometheus"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
@@ -26,7 +27,7 @@ func TestNewQueueNamesEveryBadSetting(t *testing.T) {
 		Capacity: -1, MaxBytes: -1, Workers: -1, AttemptTimeout: -1, SyncAfter: -1, Store: (*storeView)(nil),
 	})
 	mentions(t, err, "name", "sink", "Capacity", "MaxBytes", "Workers", "AttemptTimeout", "SyncAfter", "Store")
-	_, err = flush.NewQueue("alerts", &flushtest.Sink[int]{}, flush.QueueOptions{SyncAfter: time.Second})
+	_, err = flush.NewQueue(queueName, &flushtest.Sink[int]{}, flush.QueueOptions{SyncAfter: time.Second})
 	mentions(t, err, "SyncAfter needs a Store")
 }
 
@@ -59,14 +60,28 @@ func TestFullQueueRefusesAndCounts(t *testing.T) {
 		for range 100 {
 			expect.Equal(t, "Send", q.Send(3), flush.ErrFull)
 		}
+		synctest.Wait()
 		expect.Equal(t, "lines for 100 refusals", len(log.Errors("Message refused")), 1)
 
 		_, err := stop(q)
 		expect.Equal(t, "error", err, nil)
 		expect.Equal(t, "totals", len(log.Errors("rejected or refused", `"refused"=100`)), 1)
 		expect.Equal(t, "Send after the end", q.Send(4), flush.ErrClosed)
+		synctest.Wait()
 		expect.Equal(t, "lines for the closed queue", len(log.Errors("queue is closed")), 1)
 		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Delivered: 2, Refused: 101})
+	})
+}
+
+func TestSendDoesNotWaitForTheLogger(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		unblock := make(chan struct{})
+		defer close(unblock)
+		q := newQueue(t, slowSink[int](time.Hour), flush.QueueOptions{Capacity: 1, Logger: funcr.New(func(_, _ string) { <-unblock }, funcr.Options{})})
+		start := time.Now()
+		send(t, q, 1)
+		expect.Equal(t, "Send", q.Send(2), flush.ErrFull)
+		expect.Equal(t, "took", time.Since(start), 0)
 	})
 }
 

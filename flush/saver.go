@@ -1,114 +1,157 @@
 package flush
 
 import (
-	"cmp"
 	"context"
-	"fmt"
-	"sync/atomic"
+	"sync"
+	"time"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/lastcall-k8s/lastcall/flush/internal/blobs"
+	"github.com/lastcall-k8s/lastcall/flush/internal/ledger"
+	"github.com/lastcall-k8s/lastcall/internal/guard"
 )
 
-// saver writes pending messages to the store, in rounds that the ledger times.
-// A round takes every unsaved message, so all who wait share its writes.
-type saver[T any] struct {
-	ledger *ledger[T]
-	store  *storeClient
-	shelf  *shelf
-	logs   *queueLogs
+const (
+	// headStart is how long Sync lets a destination that seems well take the
+	// messages, before they are written to the store.
+	headStart = 25 * time.Millisecond
+	// From the signal on, a message is saved once it has been pending this long.
+	saveAfterSignal = 250 * time.Millisecond
+	// parkInterval lets what a drain still sends gather, or each message would get
+	// a blob of its own. moveInterval does the same for rejected messages.
+	parkInterval = 20 * time.Millisecond
+	moveInterval = time.Minute
 
-	order int64 // of the last key
+	// A save that has failed is repeated after these pauses, or when Sync asks.
+	saveRetry            = time.Second
+	saveRetryAfterSignal = 100 * time.Millisecond
+	// stalledSave is how long a write may have run before parking starts it afresh.
+	stalledSave = 2 * time.Second
+)
+
+// saver writes pending messages to the store. A save takes all that are not yet
+// there, so callers of Sync share it.
+type saver[T any] struct {
+	ledger    *ledger.Ledger[message[T]]
+	keeper    *blobs.Keeper
+	syncAfter time.Duration
+	logs      *queueLogs
+
+	mu   sync.Mutex
+	last save
+}
+
+// save is one write of the saver.
+type save struct {
+	began, ended time.Time
+	cancel       context.CancelFunc
+	err          error // While it runs, this is that of the one before.
 }
 
 func (s *saver[T]) run(life context.Context) {
-	for ctx := s.ledger.startSave(life); ctx != nil; ctx = s.ledger.startSave(life) {
-		err := s.round(ctx)
-		s.ledger.endSave(err, ctx.Err() != nil)
-		if err != nil && life.Err() == nil {
-			s.logs.saveFailed(err)
+	guard.Detach()
+	var nextMove time.Time
+	watch(life, s.ledger, func(status ledger.Status, now time.Time) (bool, time.Time) {
+		due := s.due(status)
+		switch {
+		case status.GivenUp > 0 && !now.Before(nextMove):
+			nextMove = now.Add(moveInterval)
+			s.moveGivenUp(life)
+		case !due.IsZero() && !now.Before(due):
+			s.save(life)
+		case status.GivenUp > 0:
+			return false, earliest(due, nextMove)
+		default:
+			return false, due
 		}
-	}
-}
-
-func (s *saver[T]) round(ctx context.Context) error {
-	// A blob whose put has failed may be in the store all the same, so it is put
-	// again under the same key. No new blob is made until that has worked.
-	retries := s.newWriter()
-	for _, b := range s.shelf.takeFailed() {
-		retries.write(ctx, b)
-	}
-	if err := retries.puts.Wait(); err != nil {
-		return err
-	}
-	s.shelf.letKeeperCatchUp(ctx)
-
-	entries, stamp := s.ledger.takeUnsaved()
-	enc := encoder[T]{s.ledger, stamp, s.logs}
-	w := s.newWriter()
-	var err error
-	for len(entries) > 0 && err == nil && !w.failed.Load() {
-		var b *blob
-		if b, entries, err = s.nextBlob(ctx, enc, entries); b != nil {
-			w.write(ctx, b) // meanwhile the next one is encoded
-		}
-	}
-	if len(entries) > 0 {
-		s.ledger.putBack(entries...)
-	}
-	return cmp.Or(w.puts.Wait(), err)
-}
-
-// nextBlob puts some of the first entries on the shelf as a blob, and returns the rest.
-func (s *saver[T]) nextBlob(ctx context.Context, enc encoder[T], entries []entry[T]) (_ *blob, rest []entry[T], _ error) {
-	room, err := s.shelf.room()
-	if err = cmp.Or(err, context.Cause(ctx)); err != nil {
-		return nil, entries, err
-	}
-	encoded, rest := enc.encodeSome(ctx, entries)
-	var records []*record
-	var size int
-	for i, e := range encoded {
-		size += len(e.record.encoded)
-		if size > room {
-			err = fmt.Errorf("the backlog is %w of %d MiB", errLimit, maxSavedBytes>>20)
-		}
-		if err != nil || size > blobBytes && i > 0 {
-			// The entries before rest are used up, so they make room for these.
-			rest = entries[len(entries)-len(rest)-len(encoded[i:]):]
-			copy(rest, encoded[i:])
-			break
-		}
-		records = append(records, e.record)
-	}
-	if len(records) == 0 {
-		return nil, rest, err
-	}
-	s.order = max(s.order+1, enc.stamp.time(&encoded[0]).UnixNano())
-	return s.shelf.add(s.order, records), rest, err
-}
-
-// writer puts a few blobs at once, and stops at the first failure.
-type writer[T any] struct {
-	*saver[T]
-	puts   errgroup.Group
-	failed atomic.Bool
-}
-
-func (s *saver[T]) newWriter() *writer[T] {
-	w := &writer[T]{saver: s}
-	w.puts.SetLimit(parallelPuts)
-	return w
-}
-
-func (w *writer[T]) write(ctx context.Context, b *blob) {
-	w.puts.Go(func() error {
-		if err := w.store.put(ctx, b.key, b.records); err != nil {
-			w.failed.Store(true)
-			w.shelf.setState(b, writeFailed)
-			return err
-		}
-		w.shelf.setState(b, stored)
-		w.ledger.markSaved(b.records)
-		return nil
+		return false, now
 	})
+}
+
+// due returns when the next save is, or never.
+func (s *saver[T]) due(status ledger.Status) time.Time {
+	if status.Unsaved == 0 {
+		return never
+	}
+	last := s.lastSave()
+	due, retry := status.UnsavedSince.Add(s.syncAfter), saveRetry
+	if status.Stage >= ledger.Signalled {
+		due, retry = earliest(due, status.UnsavedSince.Add(saveAfterSignal)), saveRetryAfterSignal
+	}
+	if status.Stage >= ledger.Stopping {
+		due = latest(status.UnsavedSince, last.began.Add(parkInterval))
+	}
+	if last.err != nil {
+		due = latest(due, last.ended.Add(retry))
+	}
+	switch {
+	case !status.SyncWaits:
+		return due
+	case status.SinkErr != nil:
+		return status.UnsavedSince
+	default:
+		return earliest(due, earliest(status.WaitingSince, status.UnsavedSince).Add(headStart))
+	}
+}
+
+func (s *saver[T]) save(life context.Context) {
+	messages := s.ledger.Unsaved(blobs.SaveBytes)
+	if len(messages) == 0 {
+		return
+	}
+	ctx, cancel := context.WithCancel(life)
+	defer cancel()
+	s.mu.Lock()
+	s.last = save{began: time.Now(), cancel: cancel, err: s.last.err}
+	s.mu.Unlock()
+
+	safe, err := s.keeper.Save(ctx, messages[0].Sent, recordsOf(messages))
+	if ctx.Err() != nil { // The store has not failed; the write was only cut short.
+		err = nil
+	}
+	s.mu.Lock()
+	s.last.ended, s.last.err = time.Now(), err
+	s.mu.Unlock()
+
+	saved := messages[:0]
+	for i, m := range messages {
+		if safe[i] {
+			saved = append(saved, m)
+		}
+	}
+	s.ledger.Saved(saved, err)
+	if err != nil {
+		s.logs.saveFailed(err)
+	}
+}
+
+func (s *saver[T]) lastSave() save {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.last
+}
+
+// restartIfStalled keeps a write that hangs from using up the time for parking.
+func (s *saver[T]) restartIfStalled() {
+	if last := s.lastSave(); last.cancel != nil && time.Since(last.began) >= stalledSave {
+		last.cancel()
+	}
+}
+
+// moveGivenUp moves the messages that have failed for too long to NAME/rejected.
+func (s *saver[T]) moveGivenUp(ctx context.Context) {
+	messages := s.ledger.TakeGivenUp()
+	if len(messages) == 0 {
+		return
+	}
+	n, err := s.keeper.Reject(ctx, recordsOf(messages))
+	s.ledger.Moved(messages[:n], messages[n:], time.Now())
+	s.logs.moved(n, err)
+}
+
+func recordsOf[T any](messages []*ledger.Message[message[T]]) []*blobs.Record {
+	records := make([]*blobs.Record, len(messages))
+	for i, m := range messages {
+		records[i] = m.Payload.record
+	}
+	return records
 }

@@ -22,10 +22,11 @@ type Sink[T any] interface {
 	// Deliver works like io.Writer: the first n items are done, and err
 	// concerns batch[n]. A sink may take only a prefix and return nil; the rest
 	// is offered again. An error is retried with backoff unless it is marked by
-	// [Permanent], [RetryAfter] or [BadDestination].
+	// [Permanent], [RetryAfter] or [BadDestination]. With one worker, later
+	// messages wait meanwhile.
 	//
 	// A batch holds 1 to 1,024 items, oldest first. It may be kept, but not modified.
-	// The values may be encoded for the store at the same time.
+	// After a timeout or a panic, the next ones are smaller.
 	// Calls overlap only with [QueueOptions.Workers], or after a call has
 	// ignored the end of its context.
 	Deliver(ctx context.Context, batch []Item[T]) (n int, err error)
@@ -51,7 +52,7 @@ func RetryAfter(err error, d time.Duration) error { return mark(err, verdict{wai
 
 // BadDestination marks a failure that a person must mend, such as a revoked
 // token or a deleted chat. The queue logs it at error level, keeps the messages
-// and retries slowly. BadDestination(nil) is nil.
+// and retries slowly until a shutdown begins. BadDestination(nil) is nil.
 func BadDestination(err error) error {
 	return mark(certain(err), verdict{badDestination: true})
 }

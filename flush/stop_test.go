@@ -34,28 +34,23 @@ func TestSignalAndWaits(t *testing.T) {
 		expect.Equal(t, "took", took, 5*time.Second)
 	})
 	run(t, "nor is a send in flight", func(t *testing.T) {
-		q := newQueue(t, slowSink[int](6*time.Second), flush.QueueOptions{})
+		q := newQueue(t, slowSink[int](5*time.Second), flush.QueueOptions{})
 		send(t, q, 1)
 		pass(time.Second)
 		took, err := stop(q)
 		expect.Equal(t, "error", err, nil)
-		expect.Equal(t, "took", took, 5*time.Second)
+		expect.Equal(t, "took", took, 4*time.Second)
 	})
-	for name, cause := range map[string]error{
-		"a wait that cannot fit is not sat out": flush.RetryAfter(errDown, time.Minute),
-		"nor is a bad destination":              flush.BadDestination(errDown),
-	} {
-		run(t, name, func(t *testing.T) {
-			q := newQueue(t, failingSink[int](cause), flush.QueueOptions{})
-			send(t, q, 1, 2)
-			pass(time.Second)
-			took, err := stop(q)
-			expect.Equal(t, "took", took, 0)
-			expect.Equal(t, "abandoned", abandoned(err), 2)
-			expect.Equal(t, "blames the ceiling", errors.Is(err, flush.ErrCeilingExceeded), false)
-			mentions(t, err, errDown.Error())
-		})
-	}
+	run(t, "a wait that cannot fit is not sat out", func(t *testing.T) {
+		q := newQueue(t, failingSink[int](flush.RetryAfter(errDown, time.Minute)), flush.QueueOptions{})
+		send(t, q, 1, 2)
+		pass(time.Second)
+		took, err := stop(q)
+		expect.Equal(t, "took", took, 0)
+		expect.Equal(t, "abandoned", abandoned(err), 2)
+		expect.Equal(t, "blames the ceiling", errors.Is(err, flush.ErrCeilingExceeded), false)
+		mentions(t, err, errDown.Error())
+	})
 }
 
 func TestAbandonsAtTheCeilingWhateverTheSinkDoes(t *testing.T) {
@@ -81,7 +76,8 @@ func TestAbandonsAtTheCeilingWhateverTheSinkDoes(t *testing.T) {
 func TestAbandoningGivesTheSinksLastRealError(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sink := failingSink[int](errDown)
-		sink.SetDelay(5 * time.Second) // the ceiling cancels the second call
+		sink.SetDelay(100 * time.Millisecond)
+		time.AfterFunc(ceiling-time.Second, func() { sink.SetDelay(time.Hour) }) // The ceiling cancels the last call.
 		q := newQueue(t, sink, flush.QueueOptions{})
 		_, err := stop(flush.ShutdownFunc(func(ctx context.Context) error {
 			return errors.Join(q.OnShutdown(ctx), q.Send(1))
@@ -94,11 +90,11 @@ func TestProgressAtTheCeilingIsCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := newQueue(t, flush.SinkFunc[int](func(ctx context.Context, _ []flush.Item[int]) (int, error) {
 			<-ctx.Done()
-			return 1, ctx.Err()
+			return 1, ctx.Err() // The first call is cut as hung, and the ceiling ends the second.
 		}), flush.QueueOptions{})
 		send(t, q, 1, 2, 3)
 		_, _ = stop(q)
-		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3, Delivered: 1, Abandoned: 2})
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 3, Delivered: 2, Abandoned: 1})
 	})
 }
 
@@ -129,6 +125,31 @@ func TestOnShutdownOutsideAWindow(t *testing.T) {
 		time.AfterFunc(2500*time.Millisecond, cancel)
 		expect.Equal(t, "abandoned", abandoned(q.OnShutdown(ctx)), 3)
 	})
+	run(t, "takes what an earlier run has parked", func(t *testing.T) {
+		store, sink := newStore(), &flushtest.Sink[int]{}
+		park(t, store, upTo(50)...)
+		q := newQueue(t, sink, flush.QueueOptions{Store: store.slow(always(50 * time.Millisecond)), Capacity: 10})
+		send(t, q, 50)
+		expect.NoError(t, q.OnShutdown(context.Background()))
+		same(t, sorted(sink.Values()), upTo(51))
+	})
+	for name, c := range map[string]struct {
+		store flush.Store
+		took  time.Duration
+		want  flush.Stats
+	}{
+		"no store":             {nil, time.Minute, flush.Stats{Accepted: 1, Abandoned: 1}},
+		"a store":              {newStore().plain(), 10 * time.Second, flush.Stats{Accepted: 1, Parked: 1}},
+		"a store that refuses": {newStore().failing("put", errDown), 70 * time.Second, flush.Stats{Accepted: 1, Abandoned: 1}},
+	} {
+		run(t, "leaves a dead destination with no deadline and "+name, func(t *testing.T) {
+			q, start := newQueue(t, failingSink[int](err500), flush.QueueOptions{Store: c.store}), time.Now()
+			send(t, q, 1)
+			_ = q.OnShutdown(context.Background())
+			expect.Equal(t, "took", time.Since(start), c.took)
+			expect.Equal(t, "stats", q.Stats(), c.want)
+		})
+	}
 	run(t, "parks before the deadline", func(t *testing.T) {
 		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: newStore().plain()})
 		send(t, q, 1)
@@ -154,46 +175,22 @@ func TestQueueStartedAloneHasItsOwnCeiling(t *testing.T) {
 	})
 }
 
-func TestForgottenQueue(t *testing.T) {
-	run(t, "is reported and stays open", func(t *testing.T) {
-		var log logtest.Log
-		sink := failingSink[int](errDown)
-		q := newQueue(t, sink, flush.QueueOptions{Logger: log.Logger()})
-		send(t, q, 1, 2)
-		took, err := stop(flush.NoState{})
-		expect.Equal(t, "error", err, nil)
-		expect.Equal(t, "took", took, 0)
-		expect.Equal(t, "lines", len(log.Errors("2 message(s) abandoned", "alerts", "mgr.Add")), 1)
+func TestForgottenQueueGoesOnWorking(t *testing.T) {
+	for name, store := range map[string]flush.Store{
+		"no store": nil, "a store": newStore().plain(), "a store that refuses": newStore().failing("put", errDown), "a store that hangs": hangingStore(),
+	} {
+		run(t, name, func(t *testing.T) {
+			sink := failingSink[int](errDown)
+			q := newQueue(t, sink, flush.QueueOptions{Store: store})
+			send(t, q, 1, 2)
+			took, err := stop(flush.NoState{})
+			expect.NoError(t, err)
+			between(t, "took", took, time.Second, 3100*time.Millisecond)
 
-		sink.SetError(nil)
-		send(t, q, 3)
-		expect.Equal(t, "Flush", q.Flush(t.Context()), nil)
-		same(t, sink.Values(), []int{1, 2, 3})
-	})
-	run(t, "is parked, and picked up again if the program lives on", func(t *testing.T) {
-		sink := failingSink[int](errDown)
-		q := newQueue(t, sink, flush.QueueOptions{Store: newStore().plain()})
-		send(t, q, 1, 2)
-		_, _ = stop(flush.NoState{})
-		pass(4 * time.Second)
-		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Parked: 2})
-
-		sink.SetError(nil)
-		pass(10 * time.Second)
-		same(t, sink.Values(), []int{1, 2})
-	})
-	run(t, "is parked before the ceiling when a hook hangs", func(t *testing.T) {
-		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: newStore().plain()})
-		send(t, q, 1, 2)
-		_, _ = stop(flush.ShutdownFunc(func(ctx context.Context) error { <-ctx.Done(); return nil }))
-		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 2, Parked: 2})
-	})
-	run(t, "costs at most a second", func(t *testing.T) {
-		var log logtest.Log
-		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: hangingStore(), Logger: log.Logger()})
-		send(t, q, 1, 2)
-		took, _ := stop(flush.NoState{})
-		expect.Equal(t, "took", took, time.Second)
-		expect.Equal(t, "lines", len(log.Errors("2 message(s) abandoned", "parking failed")), 1)
-	})
+			sink.SetError(nil)
+			send(t, q, 3)
+			expect.NoError(t, q.Flush(t.Context()))
+			same(t, sink.Values(), []int{1, 2, 3})
+		})
+	}
 }

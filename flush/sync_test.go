@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -66,33 +67,10 @@ func TestCallersOfSyncShareWrites(t *testing.T) {
 	})
 }
 
-func TestCallersThatComeBackWaitForOneWriteEach(t *testing.T) {
-	const write, turnaround, each = 10 * time.Millisecond, time.Millisecond, 20
-	for _, senders := range []int{1, 64} {
-		run(t, fmt.Sprint(senders, " senders"), func(t *testing.T) {
-			t.Cleanup(func() { pass(time.Second) }) // for the slow store's last call
-			q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: newStore().slow(always(write))})
-			start := time.Now()
-			var callers sync.WaitGroup
-			for i := range senders {
-				callers.Go(func() {
-					for range each {
-						time.Sleep(turnaround - time.Duration(i)*time.Microsecond)
-						expect.Equal(t, "error", errors.Join(q.Send(i), q.Sync(t.Context())), nil)
-					}
-				})
-			}
-			callers.Wait()
-			// The first message may get a head start, and a write of its own.
-			between(t, "took", time.Since(start), each*write, (each+4)*(write+turnaround))
-		})
-	}
-}
-
 func TestHealthyDestinationCausesNoWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store := newStore()
-		q := newQueue(t, slowSink[int](10*time.Millisecond), flush.QueueOptions{Store: store.plain(), SyncAfter: time.Second})
+		q := newQueue(t, slowSink[int](10*time.Millisecond), flush.QueueOptions{Store: store.plain()})
 		for i := range 100 {
 			send(t, q, i)
 			expect.NoError(t, q.Sync(t.Context()))
@@ -137,16 +115,6 @@ func TestSyncGivesTheCauseAndKeepsTheMessages(t *testing.T) {
 		expect.Equal(t, "took", time.Since(start), time.Second)
 		expect.Equal(t, "pending", q.Stats().Pending, 1)
 	})
-	run(t, "a value has no JSON", func(t *testing.T) {
-		store, sink := newStore(), failingSink[float64](errDown)
-		q := newQueue(t, sink, flush.QueueOptions{Store: store.plain()})
-		send(t, q, 1, math.NaN(), 2)
-		mentions(t, q.Sync(t.Context()), "NaN")
-		expect.Equal(t, "the others are saved", len(store.content()), 1)
-		sink.SetError(nil)
-		pass(time.Second)
-		expect.NoError(t, q.Sync(t.Context()))
-	})
 	run(t, "the messages were abandoned", func(t *testing.T) {
 		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: newStore().failing("put", errDown)})
 		send(t, q, 1)
@@ -164,7 +132,7 @@ func TestSyncReportsAMessageThatWasAbandonedBeforeTheCall(t *testing.T) {
 			_, _ = stop(flush.ShutdownFunc(func(ctx context.Context) error {
 				defer func() {
 					send(t, q, 1)
-					time.Sleep(2 * time.Second)
+					time.Sleep(ceiling - 10*time.Millisecond)
 					expect.Equal(t, "in the accounts", q.Stats().Abandoned, 1)
 					expect.Equal(t, "in the error of Sync", abandoned(q.Sync(ctx)), 1)
 					expect.Equal(t, "in the error of Flush", abandoned(q.Flush(ctx)), 1)
@@ -173,12 +141,6 @@ func TestSyncReportsAMessageThatWasAbandonedBeforeTheCall(t *testing.T) {
 			}))
 		})
 	}
-	run(t, "in a forgotten queue", func(t *testing.T) {
-		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: newStore().failing("put", errDown)})
-		send(t, q, 1)
-		_, _ = stop(flush.NoState{})
-		expect.Equal(t, "abandoned", abandoned(q.Sync(t.Context())), 1)
-	})
 }
 
 func TestSyncAfter(t *testing.T) {
@@ -208,40 +170,59 @@ func TestSyncAfter(t *testing.T) {
 		expect.Equal(t, "puts", puts.Load(), 5)
 		expect.Equal(t, "lines", len(log.Errors("cannot be saved", "disk full")), 1)
 	})
-	run(t, "is off unless set", func(t *testing.T) {
-		store := newStore()
-		send(t, newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: store.plain()}), 1)
-		pass(time.Hour)
-		expect.Equal(t, "puts", store.count("put"), 0)
+	run(t, "is a second by default", func(t *testing.T) {
+		store, p := newStore(), newProcess(immortal)
+		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: store.through(p.do)})
+		for i := range 3600 {
+			send(t, q, i)
+			pass(time.Second)
+		}
+		p.kill()
+		next := pickUp[int](t, store, flush.QueueOptions{})
+		pass(35 * time.Second)
+		same(t, next.Values(), upTo(3600))
 	})
 }
 
 func TestLimitsOfSaving(t *testing.T) {
+	run(t, "one message", func(t *testing.T) {
+		store := newStore()
+		q := newQueue(t, failingSink[any](errDown), flush.QueueOptions{Store: store.plain()})
+		mentions(t, q.Send(strings.Repeat("x", 1<<20)), "900 KiB")
+		mentions(t, q.Send([]string{strings.Repeat("x", 1<<20)}), "900 KiB")
+		mentions(t, q.Send(math.NaN()), "NaN")
+		mentions(t, q.Send(explosive{}), "boom")
+		send[any](t, q, "small")
+		expect.NoError(t, q.Sync(t.Context()))
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 1, Pending: 1, Refused: 4})
+	})
 	run(t, "the backlog", func(t *testing.T) {
 		store, sink := newStore(), failingSink[string](errDown)
 		q := newQueue(t, sink, flush.QueueOptions{Store: store.plain()})
 		large := strings.Repeat("x", 800<<10)
-		for range 83 {
-			send(t, q, large)
-		}
-		start := time.Now()
-		mentions(t, q.Sync(t.Context()), "limit of 64 MiB")
-		atMost(t, "milliseconds", int(time.Since(start).Milliseconds()), 25)
-		expect.Equal(t, "blobs", len(store.content()), 81)
-		expect.Equal(t, "pending", q.Stats().Pending, 83)
+		send(t, q, slices.Repeat([]string{large}, 81)...)
+		err := q.Send(large)
+		mentions(t, err, "64 MiB")
+		expect.Equal(t, "it is ErrFull", errors.Is(err, flush.ErrFull), true)
+		expect.NoError(t, q.Sync(t.Context()))
+
+		sink.SetError(nil)
+		expect.NoError(t, q.Flush(t.Context()))
+		expect.NoError(t, q.Send(large))
 	})
 	run(t, "the number of blobs", func(t *testing.T) {
 		store := newStore()
 		for i := range 1000 {
-			expect.NoError(t, store.plain().Put(t.Context(), "", fmt.Sprint(i), []byte("damaged")))
+			expect.NoError(t, store.plain().Put(t.Context(), queueName, fmt.Sprint(i), []byte("damaged")))
 		}
 		q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: store.plain(), Logger: new(logtest.Log).Logger()})
 		synctest.Wait()
 		send(t, q, 1)
 		mentions(t, q.Sync(t.Context()), "limit of 1000 blobs")
+		mentions(t, q.Send(2), "limit of 1000 blobs")
 		expect.Equal(t, "blobs", len(store.content()), 1000)
 
-		expect.NoError(t, store.plain().Delete(t.Context(), "", "7"))
+		expect.NoError(t, store.plain().Delete(t.Context(), queueName, "7"))
 		pass(5 * time.Second)
 		expect.NoError(t, q.Sync(t.Context()))
 	})
@@ -266,7 +247,7 @@ func TestManySyncsLeaveFewBlobsAndKeepTheOrder(t *testing.T) {
 func TestAnHourOfOutageCostsLittle(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		store, blobs := newStore(), 0
-		q := newQueue(t, failingSink[string](errDown), flush.QueueOptions{Store: store.plain(), SyncAfter: time.Second})
+		q := newQueue(t, failingSink[string](errDown), flush.QueueOptions{Store: store.plain()})
 		for range 3600 {
 			send(t, q, strings.Repeat("x", 200))
 			pass(time.Second)
@@ -279,62 +260,59 @@ func TestAnHourOfOutageCostsLittle(t *testing.T) {
 	})
 }
 
-// stubborn is a number whose JSON takes that many seconds if it is negative.
-type stubborn int
+type explosive struct{}
 
-func (s stubborn) MarshalJSON() ([]byte, error) {
-	if s < 0 {
-		time.Sleep(time.Duration(-s) * time.Second)
-	}
-	return fmt.Append(nil, int(s)), nil
-}
+func (explosive) MarshalJSON() ([]byte, error) { panic("boom") }
 
-func TestOneHardValueCostsOnlyItself(t *testing.T) {
-	for _, position := range []int{0, 50, 100} {
-		for name, c := range map[string]struct {
-			value any
-			cause string
-		}{
-			"hangs":         {stubborn(-3600), "takes more than"},
-			"is slow":       {stubborn(-2), ""},
-			"is huge":       {strings.Repeat("x", 20<<20), "900 KiB"},
-			"is huge in it": {[]string{strings.Repeat("x", 2<<20)}, "900 KiB"},
-		} {
-			run(t, fmt.Sprint(name, " at ", position), func(t *testing.T) {
-				store := newStore()
-				q := newQueue(t, failingSink[any](errDown), flush.QueueOptions{Store: store.plain()})
-				for i := range 101 {
-					if i == position {
-						send(t, q, c.value)
-					} else {
-						send[any](t, q, i)
-					}
+func TestManyReplicasStayWithinTheLimitOfBlobs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore()
+		var replicas sync.WaitGroup
+		for range 50 {
+			replicas.Go(func() {
+				q := newQueue(t, failingSink[int](errDown), flush.QueueOptions{Store: store.plain()})
+				for i := range 60 {
+					expect.Equal(t, "error", errors.Join(q.Send(i), q.Sync(t.Context())), nil)
+					time.Sleep(5 * time.Second)
 				}
-				took, err := stop(q)
-				expect.Equal(t, "took", took, parkAt)
-				want := flush.Stats{Accepted: 101, Parked: 101}
-				if c.cause != "" {
-					mentions(t, err, c.cause)
-					want.Parked, want.Abandoned = 100, 1
-				}
-				expect.Equal(t, "stats", q.Stats(), want)
-				expect.Equal(t, "picked up", int64(len(pickUp[int](t, store, flush.QueueOptions{}).Values())), want.Parked)
-				pass(2 * time.Hour)
 			})
 		}
-	}
-	run(t, "with only a second to park", func(t *testing.T) {
-		store := newStore()
-		q := newQueue(t, failingSink[stubborn](errDown), flush.QueueOptions{Store: store.plain()})
-		send(t, q, 1, -3600, 2)
-		ctx, cancel := context.WithCancel(t.Context())
-		cancel()
-		start := time.Now()
-		expect.Equal(t, "abandoned", abandoned(q.OnShutdown(ctx)), 1)
-		expect.Equal(t, "took", time.Since(start), time.Second)
-		same(t, pickUp[int](t, store, flush.QueueOptions{}).Values(), []int{1, 2})
-		pass(2 * time.Hour)
+		replicas.Wait()
 	})
+}
+
+func TestPutThatLandsAfterItsTimeoutIsDeleted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var puts atomic.Int64
+		store := newStore()
+		q := newQueue(t, slowSink[int](5*time.Second), flush.QueueOptions{Store: store.through(func(_ context.Context, op string, apply func() error) error {
+			if op == "put" && puts.Add(1) == 1 {
+				time.Sleep(time.Minute)
+			}
+			return apply()
+		})})
+		send(t, q, 1)
+		pass(time.Minute + 10*time.Second)
+		expect.Equal(t, "the put has landed", store.written() > 50, true)
+		expect.Equal(t, "blobs left", len(store.content()), 0)
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 1, Delivered: 1})
+	})
+}
+
+func TestStuckMessageKeepsNoDeliveredOnesInTheStore(t *testing.T) {
+	for size, within := range map[int]time.Duration{150: 2 * time.Second, 5000: time.Minute + time.Second} {
+		run(t, fmt.Sprint(size, " messages"), func(t *testing.T) {
+			store, p, stuck := newStore(), newProcess(immortal), upTo(size*2/3)
+			park(t, store, upTo(size)...)
+			sink := &service{answer: func(v int) error { return map[bool]error{true: err400}[v < len(stuck)] }}
+			newQueue(t, inProcess[int](p, sink), flush.QueueOptions{Store: store.through(p.do), Workers: 4})
+			pass(within)
+			p.kill()
+			next := pickUp[int](t, store, flush.QueueOptions{})
+			pass(35 * time.Second)
+			same(t, next.Values(), stuck)
+		})
+	}
 }
 
 func TestDeliveredHalfOfALargeBlobIsNotRepeatedAfterAKill(t *testing.T) {

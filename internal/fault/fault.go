@@ -1,17 +1,16 @@
 // Package fault lets a built-in sink tell the queue that an error could be the
 // fault of the message or of the destination. One answer cannot show which, so
-// the queue finds out by trying later messages.
+// the queue lets later messages pass, and keeps the one that failed.
 //
-// A sink puts the doubt around an error that already says what is most likely:
+// A sink puts the doubt around a plain error, or around flush.BadDestination:
 //
-//	fault.Mark(flush.Permanent(err), fault.Refusal) // such as a 400
-//	fault.Mark(err, fault.Failure)                  // such as a 500
+//	fault.Mark(err, fault.Refusal) // a 4xx
+//	fault.Mark(err, fault.Failure) // a 5xx, a closed connection, a timeout
 //
-// Code that knows nothing of this package thus sees a permanent error and an
-// ordinary one. Like every error of Deliver, a marked error concerns batch[n].
-// The sink must have sent that message on its own, and must be ready for a next
-// batch that leaves it out. An error that is certain gets no mark: a value that
-// cannot be encoded, a revoked token, a rate limit, a broken connection.
+// Like every error of Deliver, a marked error concerns batch[n]. The sink must have
+// sent that message on its own, and must be ready for a next batch that leaves it
+// out. An error that is certain gets no mark: a request to wait, or flush.Permanent
+// for a fault that the sink knows to be the message's.
 //
 // The mark survives wrapping with %w and flush.RetryAfter. The outermost mark
 // counts. flush.Permanent and flush.BadDestination mark their argument as
@@ -26,15 +25,11 @@ type Doubt int
 const (
 	// Certain means that the error is what it says. The queue keeps strict order.
 	Certain Doubt = iota
-	// Refusal is probably the message's fault, but not if every message gets it.
-	// The queue rejects the message if the destination accepts others, or if it
-	// is a lone one. If the destination refuses one message after another, the
-	// queue keeps them, as it does for a bad destination.
+	// Refusal is probably the message's fault, so others pass it at once. If they
+	// arrive and the queue stops without a store, the message counts as rejected.
 	Refusal
-	// Failure is probably the destination's fault, but not if later messages get
-	// through. The queue retries as usual, and after a while tries later messages.
-	// It rejects the message only if that keeps failing while they arrive: one
-	// success shows little, since a destination may fail at random or recover.
+	// Failure is probably the destination's fault, so others pass the message only
+	// when it has kept failing for some seconds.
 	Failure
 )
 

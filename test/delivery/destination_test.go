@@ -84,7 +84,7 @@ func (d *destination) newSink() flush.Sink[string] {
 		status := d.rule(text)
 		w.WriteHeader(status)
 		if status != http.StatusOK {
-			fmt.Fprint(w, `{"ok":false,"description":"can't parse entities"}`)
+			fmt.Fprint(w, `{"ok":false,"description":"Bad Request"}`)
 			return
 		}
 		d.arrived = append(d.arrived, strings.Split(text, "\n")...)

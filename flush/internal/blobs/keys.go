@@ -1,13 +1,14 @@
-package flush
+package blobs
 
 import (
+	"crypto/rand"
 	"fmt"
 	"strconv"
 	"strings"
 	"time"
 )
 
-// The keys in a store are at version 2, which docs/handover.md describes:
+// The keys in a store are at version 2:
 //
 //	ORDER-NONCE               messages that any queue may take
 //	ORDER-NONCE-EXPIRY        messages that a queue of the first release has claimed
@@ -15,9 +16,10 @@ import (
 //	alive-OWNER-EXPIRY        a heartbeat: OWNER keeps all its blobs until then
 //	left-OWNER-EXPIRY         a farewell: OWNER's blobs are free at once
 //
-// Version 1 had only the first two. Every key still has their shape, and the
-// last two hold a blob with no messages. So the first release waits for each
-// expiry, delivers what is there, and deletes the rest.
+// ORDER is the Unix time of the first message in nanoseconds, in 19 digits. OWNER
+// and NONCE are 16 random characters each. EXPIRY is in Unix seconds. Heartbeats
+// and farewells are blobs with no messages, and any queue deletes those that have
+// expired. Version 1 had only the first two kinds.
 
 const (
 	// leaseTime is how long a new blob or a heartbeat keeps other queues away.
@@ -36,7 +38,7 @@ const (
 	farewellKey  keyKind = "left"
 )
 
-type blobKey struct {
+type key struct {
 	kind    keyKind
 	order   int64 // Unix nanoseconds of the first message, so keys sort oldest first
 	owner   string
@@ -46,8 +48,8 @@ type blobKey struct {
 
 // newKey returns a key for messages that nobody else has. With no owner, any
 // queue may take them.
-func newKey(order int64, owner string) blobKey {
-	k := blobKey{order: order, owner: owner, nonce: randomName()}
+func newKey(order int64, owner string) key {
+	k := key{order: order, owner: owner, nonce: RandomName()}
 	if owner != "" {
 		k.expires = newExpiry()
 	}
@@ -56,21 +58,21 @@ func newKey(order int64, owner string) blobKey {
 
 func newExpiry() time.Time { return time.Unix(time.Now().Add(leaseTime).Unix(), 0) }
 
-func (k blobKey) String() string {
+func (k key) String() string {
 	first := string(k.kind)
 	if k.kind == messagesKey {
 		first = fmt.Sprintf("%019d", k.order)
 	}
-	key := first + "-" + k.owner + k.nonce
+	text := first + "-" + k.owner + k.nonce
 	if !k.expires.IsZero() {
-		key += "-" + strconv.FormatInt(k.expires.Unix(), 10)
+		text += "-" + strconv.FormatInt(k.expires.Unix(), 10)
 	}
-	return key
+	return text
 }
 
 // parseKey takes a key that it cannot read for one with free messages, so that
 // the blob is opened, and delivered or reported.
-func parseKey(text string) (k blobKey) {
+func parseKey(text string) (k key) {
 	first, rest, _ := strings.Cut(text, "-")
 	name, expiry, _ := strings.Cut(rest, "-")
 	if seconds, err := strconv.ParseInt(expiry, 10, 64); err == nil {
@@ -87,3 +89,8 @@ func parseKey(text string) (k blobKey) {
 	}
 	return k
 }
+
+const nameLength = 16
+
+// RandomName returns 80 random bits as lower-case letters and digits.
+func RandomName() string { return strings.ToLower(rand.Text()[:nameLength]) }

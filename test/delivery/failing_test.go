@@ -50,7 +50,7 @@ func TestADestinationThatRefusesEverythingCostsNoMessage(t *testing.T) {
 		messages := sinktest.Numbered(500)
 		park(t, d, store, messages)
 		d.answer(always(http.StatusBadRequest))
-		for _, life := range []time.Duration{time.Second, 10 * time.Minute} {
+		for _, life := range []time.Duration{time.Second, 3 * time.Minute} {
 			q, log := start(t, d, store)
 			time.Sleep(life)
 			if life > time.Minute && len(log.Errors("400")) == 0 {
@@ -75,22 +75,18 @@ func TestATrickleOfRefusedMessagesIsKept(t *testing.T) {
 		messages := sinktest.Numbered(20)
 		for _, message := range messages {
 			sinktest.Send(t, q, message)
-			time.Sleep(time.Minute)
+			time.Sleep(15 * time.Second)
 		}
 		d.answer(always(http.StatusOK))
 		time.Sleep(2 * time.Minute)
-		// The first ones looked like lone bad messages.
-		rejected := stop(t, q).Rejected
-		if rejected < 1 || rejected > 3 {
-			t.Fatalf("%d of %d messages were rejected", rejected, len(messages))
-		}
-		wantArrived(t, d, store, messages[rejected:])
+		expect.Equal(t, "rejected", stop(t, q).Rejected, 0)
+		wantArrived(t, d, store, messages)
 	})
 }
 
 func TestOneBadMessageDoesNotHoldUpTheOthers(t *testing.T) {
 	for name, c := range map[string]struct{ status, position int }{
-		"400 first": {400, 0}, "400 inside": {400, 90}, "500 first": {500, 0}, "500 inside": {500, 63},
+		"400 first": {400, 0}, "403 inside": {403, 90}, "500 first": {500, 0}, "502 inside": {502, 63},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onEverySinkAndStore(t, func(t *testing.T, d *destination, store flush.Store) {
@@ -100,9 +96,30 @@ func TestOneBadMessageDoesNotHoldUpTheOthers(t *testing.T) {
 				q, _ := start(t, d, store)
 				time.Sleep(2 * time.Minute)
 				expect.Equal(t, "arrived after two minutes", len(d.messages()), 180)
-				time.Sleep(3 * time.Minute)
-				expect.Equal(t, "rejected", stop(t, q).Rejected, 1)
-				wantArrived(t, d, store, slices.Delete(messages, c.position, c.position+1))
+				expect.Equal(t, "parked", stop(t, q).Parked, 1)
+
+				d.answer(always(http.StatusOK))
+				q, _ = start(t, d, store)
+				expect.Equal(t, "delivered by the next process", stop(t, q).Delivered, 1)
+				wantArrived(t, d, store, messages)
+			})
+		})
+	}
+}
+
+func TestAPassingRefusalCostsNoMessage(t *testing.T) {
+	for status, lasts := range map[int]time.Duration{400: 2 * time.Second, 409: 15 * time.Second} {
+		t.Run(http.StatusText(status), func(t *testing.T) {
+			onEverySinkAndStore(t, func(t *testing.T, d *destination, store flush.Store) {
+				d.answer(always(status))
+				q, _ := start(t, d, store)
+				sinktest.Send(t, q, "lone")
+				expect.NoError(t, q.Sync(t.Context()))
+				time.Sleep(lasts)
+				d.answer(always(http.StatusOK))
+				time.Sleep(time.Minute)
+				expect.Equal(t, "stats", stop(t, q), flush.Stats{Accepted: 1, Delivered: 1})
+				wantArrived(t, d, store, []string{"lone"})
 			})
 		})
 	}
@@ -114,12 +131,12 @@ func TestAnOutageWith500CostsNoMessage(t *testing.T) {
 		q, _ := start(t, d, store)
 		messages := sinktest.Numbered(200)
 		sinktest.Send(t, q, messages...)
-		time.Sleep(10 * time.Minute)
+		time.Sleep(3 * time.Minute)
 
 		// The destination recovers slowly: one call in five still fails.
 		random := rand.New(rand.NewPCG(1, 1))
 		d.answer(func(string) int { return []int{200, 200, 200, 200, 500}[random.IntN(5)] })
-		time.Sleep(10 * time.Minute)
+		time.Sleep(5 * time.Minute)
 		expect.Equal(t, "rejected", stop(t, q).Rejected, 0)
 		wantArrived(t, d, store, messages)
 	})
