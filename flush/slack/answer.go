@@ -46,9 +46,11 @@ func (s *Sink) outcome(answer post.Answer) error {
 	switch {
 	case slices.Contains(textFaults, reason):
 		return chat.BadText(err)
+	case slices.Contains(destinationFaults, reason):
+		return flush.BadDestination(err) // No other message could get past.
 	case slices.Contains(rateLimits, reason):
 		answer.Status = http.StatusTooManyRequests // The Web API says so with status 200.
-	case slices.Contains(destinationFaults, reason), answer.NeedsRepair():
+	case answer.NeedsRepair():
 		err = flush.BadDestination(err)
 	}
 	wait := min(answer.RetryAfter(), maxWait)

@@ -67,7 +67,9 @@ func (s *Sink) outcome(answer post.Answer) error {
 		return chat.ErrAgain
 	case answer.Status == http.StatusBadRequest && slices.Contains(textFaults, reason):
 		return chat.BadText(err)
-	case slices.Contains(destinationFaults, reason), answer.NeedsRepair():
+	case slices.Contains(destinationFaults, reason):
+		return flush.BadDestination(err) // No other message could get past.
+	case answer.NeedsRepair():
 		err = flush.BadDestination(err)
 	}
 	wait := cmp.Or(post.Seconds(e.Parameters.RetryAfter), answer.RetryAfter())

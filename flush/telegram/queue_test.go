@@ -128,7 +128,7 @@ func TestABadDestinationKeepsTheMessages(t *testing.T) {
 		api.BreakChat(group, http.StatusBadRequest, "chat not found")
 		sinktest.Send(t, q, sinktest.Numbered(10)...)
 		time.Sleep(time.Minute)
-		if len(log.Errors("chat not found")) == 0 || q.Stats().Pending != 10 || len(api.Calls()) > 20 {
+		if len(log.Errors("chat not found")) == 0 || q.Stats().Pending != 10 || len(api.Calls()) > 15 {
 			t.Errorf("got %+v after %d calls, and the log\n%s", q.Stats(), len(api.Calls()), log)
 		}
 		api.BreakChat(group, 0, "")
