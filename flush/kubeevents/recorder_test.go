@@ -191,61 +191,20 @@ func TestBadEventsAreRejectedAndHoldUpNothing(t *testing.T) {
 	}
 }
 
-func TestPermission(t *testing.T) {
-	allowed, offLimits := testenv.Namespace(t), testenv.Namespace(t)
-	user := testenv.User(t, allowed)
+func TestEventsWaitForPermission(t *testing.T) {
+	first, second := testenv.Namespace(t), testenv.Namespace(t)
+	r, log := newRecorder(t, testenv.User(t, first).Config(), flush.QueueOptions{})
+	warn(r, pod(second, "web"), "a")
+	warn(r, pod(first, "web"), "b")
+	expect.Eventually(t, "an error in the log", func() bool { return len(log.Errors("cannot create events")) > 0 })
+	expect.Equal(t, "stats without permission", r.Stats(), flush.Stats{Accepted: 2, Pending: 2})
 
-	r, log := newRecorder(t, user.Config(), flush.QueueOptions{})
-	warn(r, pod(offLimits, "web"), "a")
-	warn(r, pod(allowed, "web"), "b")
-	expect.Eventually(t, "an error in the log", func() bool { return len(log.Errors("forbidden")) > 0 })
-	if stats := r.Stats(); stats.Pending != 2 {
-		t.Errorf("without any permission: %+v", stats)
-	}
-	_ = r.OnShutdown(expired(t))
-
-	testenv.AllowEvents(t, allowed, allowed, eventsv1.GroupName, "create", "patch")
-	r, _ = newRecorder(t, user.Config(), flush.QueueOptions{})
-	warn(r, pod(offLimits, "web"), "a")
-	warn(r, pod(allowed, "web"), "b")
-	drain(t, r)
-	warn(r, pod(allowed, "web"), "b")
-	drain(t, r)
-	if stats := r.Stats(); stats.Rejected != 1 || counts(t, allowed)["b"] != 2 {
-		t.Errorf("with permission in one namespace: %+v, %v", stats, counts(t, allowed))
-	}
-
-	warn(r, pod(offLimits, "web"), "alone in the queue")
-	drain(t, r)
-	if stats := r.Stats(); stats.Rejected != 2 {
-		t.Errorf("after a write to the allowed namespace: %+v", stats)
-	}
-}
-
-func TestOneDenialStandsForTheEventsBehindIt(t *testing.T) {
-	allowed, offLimits := testenv.Namespace(t), testenv.Namespace(t)
-	cfg := testenv.User(t, allowed).Config()
-	testenv.AllowEvents(t, allowed, allowed, eventsv1.GroupName, "create", "patch")
-	var requests atomic.Int32
-	recorded := make(chan struct{})
-	cfg.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return sinktest.Transport(func(req *http.Request) (*http.Response, error) {
-			<-recorded
-			requests.Add(1)
-			return next.RoundTrip(req)
-		})
-	})
-	r, log := newRecorder(t, cfg, flush.QueueOptions{})
-	for i := range 500 {
-		warn(r, pod(offLimits, "web"), fmt.Sprint(i))
-	}
-	for i := range 100 {
-		warn(r, pod(allowed, "web"), fmt.Sprint(i))
-	}
-	close(recorded)
-	drain(t, r)
-	if len(counts(t, allowed)) != 100 || r.Stats().Rejected != 500 || requests.Load() > 200 {
-		t.Errorf("%+v after %d requests\n%s", r.Stats(), requests.Load(), log)
+	testenv.AllowEvents(t, first, first, eventsv1.GroupName, "create", "patch")
+	expect.Eventually(t, "the allowed Event", func() bool { return r.Stats() == flush.Stats{Accepted: 2, Delivered: 1, Pending: 1} })
+	testenv.AllowEvents(t, first, second, eventsv1.GroupName, "create", "patch")
+	expect.NoError(t, r.OnShutdown(t.Context()))
+	if counts(t, first)["b"] != 1 || counts(t, second)["a"] != 1 {
+		t.Errorf("got %+v\n%s", r.Stats(), log)
 	}
 }
 

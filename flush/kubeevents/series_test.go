@@ -36,7 +36,8 @@ type requests struct {
 }
 
 func (s *requests) config() *rest.Config {
-	return answering(func(_ http.ResponseWriter, r *http.Request) {
+	return answering(func(w http.ResponseWriter, r *http.Request) {
+		defer eventapi.WriteStatus(w, http.StatusOK)
 		body, _ := io.ReadAll(r.Body)
 		time.Sleep(50 * time.Millisecond)
 		s.mu.Lock()
@@ -150,31 +151,6 @@ func TestAThousandEventsFitTheCeilingBesideHotLoops(t *testing.T) {
 	})
 }
 
-func TestAForbiddenEventIsKeptOnlyIfAllAre(t *testing.T) {
-	for revoked, want := range map[bool]flush.Stats{
-		false: {Accepted: 2, Delivered: 1, Rejected: 1},
-		true:  {Accepted: 2, Delivered: 1, Pending: 1},
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			var writes atomic.Int32
-			r, _ := newRecorder(t, answering(func(w http.ResponseWriter, r *http.Request) {
-				if !strings.Contains(r.URL.Path, "/shop/") || revoked && writes.Load() > 0 {
-					w.WriteHeader(http.StatusForbidden)
-				} else if !r.URL.Query().Has("dryRun") {
-					writes.Add(1)
-				}
-			}), flush.QueueOptions{})
-			warn(r, pod("shop", "web"), "note")
-			drain(t, r)
-			warn(r, pod("", "node"), "note")
-			synctest.Wait()
-			if got := r.Stats(); got != want || writes.Load() != 1 {
-				t.Errorf("revoked: %v: got %+v after %d writes, want %+v", revoked, got, writes.Load(), want)
-			}
-		})
-	}
-}
-
 func TestAnswersAreClassified(t *testing.T) {
 	for _, c := range []struct {
 		status             int
@@ -184,9 +160,9 @@ func TestAnswersAreClassified(t *testing.T) {
 		logged             bool
 	}{
 		{422, "", 1, 1, 0, true},
-		{401, "", 1, 1, 1, true},
-		{404, "", 1, 1, 1, true},
-		{307, "", 1, 1, 1, true},
+		{401, "", 1, 10, 1, true},
+		{404, "", 1, 10, 1, true},
+		{307, "", 1, 10, 1, true},
 		{429, "4", 3, 3, 1, false},
 		{503, "", 4, 20, 1, false},
 	} {
@@ -196,7 +172,11 @@ func TestAnswersAreClassified(t *testing.T) {
 				calls.Add(1)
 				w.Header().Set("Location", "/elsewhere")
 				w.Header().Set("Retry-After", c.retryAfter)
-				w.WriteHeader(c.status)
+				if c.retryAfter != "" {
+					w.WriteHeader(c.status) // A Status would have the wait in its details too.
+					return
+				}
+				eventapi.WriteStatus(w, c.status)
 			}), flush.QueueOptions{})
 			warn(r, pod("shop", "web"), "note")
 			time.Sleep(10 * time.Second)
@@ -306,15 +286,16 @@ func TestCountsNeverFallWithManyWorkers(t *testing.T) {
 	})
 }
 
-func TestAnUnclearAnswerIsJudgedByLaterEvents(t *testing.T) {
-	for _, status := range []int{http.StatusBadRequest, http.StatusInternalServerError} {
+func TestAnUnclearAnswerRejectsNothing(t *testing.T) {
+	for _, status := range []int{http.StatusBadRequest, http.StatusForbidden, http.StatusInternalServerError} {
 		for toAll, want := range map[bool]flush.Stats{
-			false: {Accepted: 101, Delivered: 100, Rejected: 1},
+			false: {Accepted: 101, Delivered: 100, Pending: 1},
 			true:  {Accepted: 101, Pending: 101},
 		} {
 			synctest.Test(t, func(t *testing.T) {
+				mended := time.Now().Add(2 * time.Minute)
 				api := eventapi.Server{Refuse: func(namespace string) int {
-					if toAll || namespace == "broken" {
+					if (toAll || namespace == "broken") && time.Now().Before(mended) {
 						return status
 					}
 					return 0
@@ -324,9 +305,56 @@ func TestAnUnclearAnswerIsJudgedByLaterEvents(t *testing.T) {
 				for i := range 100 {
 					warn(r, pod("shop", "web"), fmt.Sprint(i))
 				}
-				time.Sleep(2 * time.Minute)
+				time.Sleep(10 * time.Second)
 				expect.Equal(t, fmt.Sprintf("stats with %d to all: %t", status, toAll), r.Stats(), want)
+				time.Sleep(10 * time.Minute)
+				api.WantTotals(t, 101, 101)
 			})
 		}
+	}
+}
+
+func TestOnlyTheAPIServerIsBelieved(t *testing.T) {
+	for name, answer := range sinktest.ProxyAnswers("SECRET") {
+		synctest.Test(t, func(t *testing.T) {
+			r, log := newRecorder(t, answering(func(w http.ResponseWriter, r *http.Request) {
+				if !strings.HasSuffix(r.URL.Path, "/events") {
+					t.Errorf("%s: got a request for %s", name, r.URL)
+				}
+				answer(w, r)
+			}), flush.QueueOptions{})
+			warn(r, pod("shop", "web"), "note")
+			time.Sleep(2 * time.Minute)
+			if r.Stats() != (flush.Stats{Accepted: 1, Pending: 1}) || len(log.Errors()) == 0 || strings.Contains(log.String(), "SECRET") {
+				t.Errorf("%s: got %+v\n%s", name, r.Stats(), log)
+			}
+		})
+	}
+}
+
+func TestTheAPIServersWordsAreNotQuoted(t *testing.T) {
+	for _, c := range []struct {
+		status        int
+		message, want string
+		rejected      int64
+	}{
+		{400, `admission webhook "policy" denied the request: SECRET`, "an admission webhook has denied it", 1},
+		{403, `events "SECRET" is forbidden: exceeded quota: events`, "exceeded quota", 0},
+		{409, `Operation cannot be fulfilled on resourcequotas "SECRET"`, "409 Conflict", 0},
+		{422, `Event is invalid: note: Invalid value: "SECRET"`, "422 Unprocessable Entity", 1},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			r, log := newRecorder(t, answering(func(w http.ResponseWriter, _ *http.Request) {
+				w.Header().Set("Content-Type", "application/json")
+				w.WriteHeader(c.status)
+				fmt.Fprintf(w, `{"apiVersion":"v1","kind":"Status","status":"Failure","code":%d,"message":%q}`, c.status, c.message)
+			}), flush.QueueOptions{})
+			warn(r, pod("shop", "web"), "SECRET")
+			time.Sleep(2 * time.Minute)
+			expect.Equal(t, c.want, r.Stats(), flush.Stats{Accepted: 1, Rejected: c.rejected, Pending: 1 - c.rejected})
+			if len(log.Errors(c.want)) == 0 || strings.Contains(log.String(), "SECRET") {
+				t.Errorf("want %q, got\n%s", c.want, log)
+			}
+		})
 	}
 }

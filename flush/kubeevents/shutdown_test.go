@@ -111,38 +111,85 @@ func TestForbiddenNamespacesDoNotHoldUpAnAllowedOne(t *testing.T) {
 	}
 }
 
-func TestAnAllowedEventJustBehindAForbiddenOneIsNotKeptWaiting(t *testing.T) {
+func TestAllowedEventsArrivePromptlyBehindForbiddenOnes(t *testing.T) {
+	for _, forbidden := range []int{1, 20, 500} {
+		for _, pause := range []time.Duration{0, 100 * time.Millisecond, 10 * time.Minute} {
+			synctest.Test(t, func(t *testing.T) {
+				api := eventapi.Server{Latency: 20 * time.Millisecond, Refuse: onlyShop}
+				r, _ := newRecorder(t, api.Config(), flush.QueueOptions{})
+				for i := range forbidden {
+					warn(r, pod(fmt.Sprint("other-", i), "web"), "note")
+				}
+				time.Sleep(pause)
+				for round := 1; round <= 3; round++ {
+					for i := range 50 {
+						warn(r, pod("shop", "web"), fmt.Sprint(round, i))
+						warn(r, pod("other", "web"), fmt.Sprint(round, i))
+					}
+					time.Sleep(10 * time.Second)
+					if written, _ := api.Totals(); written != 50*round {
+						t.Errorf("%d forbidden, then a pause of %s: %d Events in round %d", forbidden, pause, written, round)
+					}
+				}
+			})
+		}
+	}
+}
+
+func TestAnAllowedEventIsFoundInAStreamOfForbiddenOnes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		api := eventapi.Server{Refuse: onlyShop}
+		api := eventapi.Server{Latency: 20 * time.Millisecond, Refuse: onlyShop}
 		r, _ := newRecorder(t, api.Config(), flush.QueueOptions{})
-		warn(r, pod("other", "web"), "note")
-		time.Sleep(100 * time.Millisecond)
-		warn(r, pod("shop", "web"), "note")
-		time.Sleep(time.Second)
-		expect.Equal(t, "stats", r.Stats(), flush.Stats{Accepted: 2, Delivered: 1, Rejected: 1})
+		for second := range 610 {
+			if second == 600 {
+				warn(r, pod("shop", "web"), "note")
+			}
+			warn(r, pod("other", "web"), fmt.Sprint(second))
+			time.Sleep(time.Second)
+		}
+		api.WantTotals(t, 1, 1)
+		if api.Requests() > 2*610 {
+			t.Errorf("%d requests", api.Requests())
+		}
 	})
 }
 
-func TestDeletedPermissionsFailTheShutdownAtOnce(t *testing.T) {
-	t.Setenv("LASTCALL_GRACE_PERIOD", "45")
-	for _, beforeSignal := range []time.Duration{0, 5 * time.Second} {
-		synctest.Test(t, func(t *testing.T) {
-			var status atomic.Int32
-			api := eventapi.Server{Latency: 10 * time.Millisecond, Refuse: func(string) int { return int(status.Load()) }}
-			r, _ := newRecorder(t, api.Config(), flush.QueueOptions{})
-			warn(r, pod("shop", "web"), "allowed")
-			drain(t, r)
-			status.Store(http.StatusForbidden)
-			warn(r, pod("shop", "web"), "forbidden")
-			time.Sleep(beforeSignal)
-
-			took, err := shutDown(t, r, func() {})
-			abandoned, ok := errors.AsType[*flush.AbandonedError](err)
-			if !ok || abandoned.Count != 1 || !strings.Contains(err.Error(), `Event "Killed"`) || took > 200*time.Millisecond {
-				t.Errorf("after %s: %v", took, err)
+func TestRepeatedEventsWaitForPermissionWithTheirCounts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		allowed := time.Now().Add(time.Minute)
+		api := eventapi.Server{Latency: 20 * time.Millisecond, Refuse: func(string) int {
+			if time.Now().Before(allowed) {
+				return http.StatusForbidden
 			}
-		})
-	}
+			return 0
+		}}
+		r, _ := newRecorder(t, api.Config(), flush.QueueOptions{})
+		for i := range 600 {
+			warn(r, pod("shop", "web"), fmt.Sprint(i%300))
+			time.Sleep(50 * time.Millisecond)
+		}
+		time.Sleep(2 * time.Minute)
+		expect.Equal(t, "stats", r.Stats(), flush.Stats{Accepted: 600, Delivered: 600})
+		api.WantTotals(t, 300, 600)
+	})
+}
+
+func TestDeletedPermissionsFailTheShutdown(t *testing.T) {
+	t.Setenv("LASTCALL_GRACE_PERIOD", "45")
+	synctest.Test(t, func(t *testing.T) {
+		var status atomic.Int32
+		api := eventapi.Server{Latency: 10 * time.Millisecond, Refuse: func(string) int { return int(status.Load()) }}
+		r, _ := newRecorder(t, api.Config(), flush.QueueOptions{})
+		warn(r, pod("shop", "web"), "allowed")
+		drain(t, r)
+		status.Store(http.StatusForbidden)
+		warn(r, pod("shop", "web"), "forbidden")
+
+		_, err := shutDown(t, r, func() {})
+		if abandoned, ok := errors.AsType[*flush.AbandonedError](err); !ok || abandoned.Count != 1 || !strings.Contains(err.Error(), `Event "Killed"`) {
+			t.Errorf("got %v", err)
+		}
+	})
 }
 
 func TestAClosedRecorderLeavesItsWindow(t *testing.T) {

@@ -26,7 +26,6 @@ type Config struct {
 
 // Outbox is a queue of Events, and the counts that are held back from it.
 type Outbox[M message] struct {
-	cfg   Config
 	queue *flush.Queue[M]
 	sink  *sink[M]
 	part  *window.Part
@@ -40,12 +39,12 @@ func newOutbox[M message](cfg Config, api api) (*Outbox[M], error) {
 	if err != nil {
 		return nil, err
 	}
-	o := &Outbox[M]{cfg: cfg, sink: newSink[M](client, cfg.BestEffort), held: map[string]M{}}
+	o := &Outbox[M]{sink: newSink[M](client, cfg.BestEffort), held: map[string]M{}}
 	if o.queue, err = flush.NewQueue(cfg.Name, o.sink, cfg.Options); err != nil {
 		return nil, err
 	}
 	o.part = window.PartOf(o.queue)
-	o.part.Queue.SetFeeder(process.Feeder{SendWithheld: o.sendWithheld, BestEffort: cfg.BestEffort})
+	o.part.Queue.SetFeeder(process.Feeder{SendWithheld: o.releaseAll, BestEffort: cfg.BestEffort})
 	return o, nil
 }
 
@@ -72,9 +71,11 @@ func (o *Outbox[M]) send(m M) {
 }
 
 func (o *Outbox[M]) sendLocked(m M) {
-	o.forgetLocked(m)
-	o.sink.permission.notice(m)
-	_ = o.queue.Send(m) // The queue logs and counts what it refuses.
+	delete(o.held, m.name())
+	o.sink.untried.add(m)
+	if o.queue.Send(m) != nil { // The queue logs and counts what it refuses.
+		o.sink.untried.remove(m)
+	}
 }
 
 // hold keeps m for later. A closing queue has no later, so m then goes to it at
@@ -102,27 +103,14 @@ func (o *Outbox[M]) release(m M) {
 func (o *Outbox[M]) forget(m M) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.forgetLocked(m)
-}
-
-func (o *Outbox[M]) forgetLocked(m M) {
 	delete(o.held, m.name())
 }
 
+// releaseAll sends all counts that are held. The shutdown calls it too.
 func (o *Outbox[M]) releaseAll() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, m := range o.held {
 		o.sendLocked(m)
-	}
-}
-
-// sendWithheld is called at the signal, and when the queue closes.
-func (o *Outbox[M]) sendWithheld() {
-	o.releaseAll()
-	if o.part.Queue.Closed() {
-		o.sink.stage.Store(closing)
-	} else if o.part.Queue.ShutdownBegun() {
-		o.sink.stage.CompareAndSwap(running, draining)
 	}
 }

@@ -2,9 +2,14 @@ package eventqueue
 
 import (
 	"sync"
+	"time"
 
 	"k8s.io/utils/lru"
 )
+
+// denialLife is how long a 403 stands for a new request. It is also how long an
+// Event may take to notice a permission that has been given.
+const denialLife = 10 * time.Second
 
 // results remembers what the API server has been told of recent Events. The sink
 // writes ahead of the queue, and looks here so that it asks for nothing twice and
@@ -22,7 +27,13 @@ type result struct {
 	// all lower counts too.
 	written, rejected int32
 	rejection         error
+
+	// denial is the last 403, until the queue has been told of it.
+	denial   error
+	deniedAt time.Time
 }
+
+func (r *result) isDenied() bool { return time.Since(r.deniedAt) < denialLife }
 
 func newResults() *results { return &results{byName: lru.New(maxSeries)} }
 
@@ -63,4 +74,39 @@ func (r *results) settle(m message, rejection error) {
 	} else {
 		known.rejected, known.rejection = max(known.rejected, m.count()), rejection
 	}
+}
+
+// needsRequest tells whether m is worth a request now. One that has just been
+// denied is, only if the queue knows that and has put it first all the same.
+func (r *results) needsRequest(m message, isFirst bool) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	known := r.of(m)
+	return m.count() > max(known.written, known.rejected) && (!known.isDenied() || isFirst && known.denial == nil)
+}
+
+// keepDenial keeps err for the queue, which may come to m only in a later call.
+func (r *results) keepDenial(m message, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	known := r.of(m)
+	known.denial, known.deniedAt = err, time.Now()
+}
+
+// hasDenial tells whether takeDenial would return an error.
+func (r *results) hasDenial(m message) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	known := r.of(m)
+	return known.isDenied() && known.denial != nil
+}
+
+// takeDenial returns, once, what keepDenial was given lately, or else nil.
+func (r *results) takeDenial(m message) (denial error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if known := r.of(m); known.isDenied() {
+		denial, known.denial = known.denial, nil
+	}
+	return denial
 }

@@ -1,12 +1,11 @@
 package eventqueue
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"net/http"
 	"slices"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
 )
@@ -14,27 +13,16 @@ import (
 // maxInFlight is how many requests one worker of the queue makes at once.
 const maxInFlight = 16
 
-// The stages of a shutdown.
-const (
-	running  int32 = iota
-	draining       // Events may still be recorded.
-	closing        // No more Events will come.
-)
-
 // sink writes Events to the API server.
 type sink[M message] struct {
 	client     client
 	bestEffort bool
 	results    *results
-	permission *permission
-	stage      atomic.Int32
+	untried    untried
 }
 
 func newSink[M message](c client, bestEffort bool) *sink[M] {
-	return &sink[M]{
-		client: c, bestEffort: bestEffort, results: newResults(),
-		permission: &permission{client: c, recent: map[string]message{}},
-	}
+	return &sink[M]{client: c, bestEffort: bestEffort, results: newResults(), untried: untried{byName: map[string]message{}}}
 }
 
 // write is one attempt to bring an Event up to date.
@@ -47,10 +35,9 @@ type write struct {
 // Deliver writes several Events at once. The queue takes only one failure from a
 // call and offers the rest again, which then costs no second request.
 func (k *sink[M]) Deliver(ctx context.Context, items []flush.Item[M]) (int, error) {
-	stage := k.stage.Load()
-	var writes []*write
+	var failed map[string]error
 	if settled, _ := k.results.lookUp(items[0].Value); !settled {
-		writes = k.writeAhead(ctx, items)
+		failed = k.writeAhead(ctx, items)
 	}
 	for n, item := range items {
 		m := item.Value
@@ -59,109 +46,71 @@ func (k *sink[M]) Deliver(ctx context.Context, items []flush.Item[M]) (int, erro
 		} else if settled {
 			continue
 		}
-		i := slices.IndexFunc(writes, func(w *write) bool { return w.name() == m.name() })
-		if i < 0 || writes[i].err == nil {
-			return n, nil
+		if err := cmp.Or(k.results.takeDenial(m), failed[m.name()]); err != nil {
+			return n, mark(describe(m, err))
 		}
-		err := describe(m, writes[i].err)
-		if lacksPermission(err) && k.othersMayFollow(stage, item.Time) {
-			return n, err
-		}
-		return n, classify(err)
+		return n, nil
 	}
 	return len(items), nil
 }
 
-func describe(m message, err error) error { return fmt.Errorf("writing Event %q: %w", m.reason(), err) }
-
-// othersMayFollow tells whether it is too early to say that no namespace is
-// allowed. The queue would then pause for long, or give up if it is stopping,
-// while an allowed Event may be just behind this one.
-func (k *sink[M]) othersMayFollow(stageBefore int32, recorded time.Time) bool {
-	if k.stage.Load() == running {
-		return time.Since(recorded) < time.Second
-	}
-	return stageBefore != closing
-}
-
-// writeAhead writes the first few Events that need it, and returns the attempts.
-func (k *sink[M]) writeAhead(ctx context.Context, items []flush.Item[M]) []*write {
+// writeAhead writes the first few Events, and returns the failures by name.
+//
+// Permission is given for each namespace, so an allowed Event may stand among
+// hundreds of forbidden ones. The queue takes those for an outage, and tries only
+// a few. So after a 403, each Event that has had no request gets one.
+func (k *sink[M]) writeAhead(ctx context.Context, items []flush.Item[M]) map[string]error {
 	batch := make([]message, len(items))
 	for i, item := range items {
 		batch[i] = item.Value
 	}
-	writes := k.choose(batch)
-	k.writeAll(ctx, writes)
-
-	refused := slices.DeleteFunc(slices.Clone(writes), func(w *write) bool { return !lacksPermission(w.err) })
-	if len(refused) > 0 && !k.bestEffort && k.permission.existsElsewhere(ctx, refused, batch) {
-		k.writeAll(ctx, refused) // Permission may have been granted in between.
-		for _, w := range refused {
-			if lacksPermission(w.err) {
-				k.results.settle(w, w.err)
+	failed := map[string]error{}
+	if k.writeAll(ctx, k.choose(batch, maxInFlight), failed) && k.results.hasDenial(batch[0]) {
+		for writes := range slices.Chunk(k.choose(append(batch, k.untried.all()...), maxSeries), maxInFlight) {
+			if !k.writeAll(ctx, writes, failed) {
+				break
 			}
 		}
 	}
-	k.shareDenials(writes, batch)
-	return writes
+	return failed
 }
 
-// shareDenials rejects, without a request, the Events in the batch that need a
-// permission for the lack of which one has just been rejected.
-func (k *sink[M]) shareDenials(writes []*write, batch []message) {
-	type need struct{ verb, namespace string }
-	denials := map[need]error{}
-	for _, w := range writes {
-		if _, rejection := k.results.lookUp(w); deniedVerb(w.err) != "" && rejection != nil {
-			denials[need{deniedVerb(w.err), w.namespace()}] = rejection
-		}
-	}
-	if len(denials) == 0 {
-		return
-	}
-	// An Event that has yet to be created will carry its later counts too.
-	toCreate := map[string]bool{}
-	for _, m := range batch {
-		if settled, _ := k.results.lookUp(m); settled {
-			continue
-		}
-		verb := "patch"
-		if m.count() == 1 || toCreate[m.name()] {
-			verb, toCreate[m.name()] = "create", true
-		}
-		if denial := denials[need{verb, m.namespace()}]; denial != nil {
-			k.results.settle(m, denial)
-		}
-	}
-}
-
-// choose returns one write for each of the first few Events that are not settled.
-func (k *sink[M]) choose(batch []message) []*write {
+// choose returns one write for each of the first Events that need a request.
+func (k *sink[M]) choose(batch []message, limit int) []*write {
 	var writes []*write
 	byName := map[string]*write{}
-	for _, m := range batch {
+	for i, m := range batch {
 		switch w := byName[m.name()]; {
 		case w != nil && m.count() > w.count():
 			w.message = m
-		case w == nil && len(writes) < maxInFlight:
-			if settled, _ := k.results.lookUp(m); !settled {
-				w = &write{message: m, probablyExists: m.count() > 1}
-				writes, byName[m.name()] = append(writes, w), w
-			}
+		case w == nil && len(writes) < limit && k.results.needsRequest(m, i == 0):
+			w = &write{message: m, probablyExists: m.count() > 1}
+			writes, byName[m.name()] = append(writes, w), w
 		}
 	}
 	return writes
 }
 
-func (k *sink[M]) writeAll(ctx context.Context, writes []*write) {
+// writeAll makes the writes side by side, and adds their failures to failed. It
+// returns false if the API server seems to be down or busy.
+func (k *sink[M]) writeAll(ctx context.Context, writes []*write, failed map[string]error) (isWell bool) {
 	var wg sync.WaitGroup
 	for _, w := range writes {
 		wg.Go(func() { w.err = k.write(ctx, w) })
 	}
 	wg.Wait()
+	isWell = true
+	for _, w := range writes {
+		if w.err != nil {
+			failed[w.name()] = w.err
+			isWell = isWell && (isRefusal(w.err) || blamesEvent(w.err))
+		}
+	}
+	return isWell
 }
 
 func (k *sink[M]) write(ctx context.Context, w *write) error {
+	k.untried.remove(w)
 	turn := k.results.turn(w)
 	select {
 	case turn <- struct{}{}:
@@ -173,11 +122,11 @@ func (k *sink[M]) write(ctx context.Context, w *write) error {
 		return nil // Another worker has dealt with it.
 	}
 	err := k.client.upsert(ctx, w, w.probablyExists)
-	if err == nil {
-		k.permission.noteAllowed(w.message)
-	}
-	if err == nil || blamesEvent(err) || k.bestEffort && isRefusal(err) {
+	switch {
+	case err == nil, blamesEvent(err), k.bestEffort && isRefusal(err):
 		k.results.settle(w, err)
+	case apiSays(err, http.StatusForbidden):
+		k.results.keepDenial(w, err)
 	}
 	return err
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
@@ -80,11 +81,25 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	s.requests++
 	status, event := s.answer(r)
 	if event == nil {
-		w.WriteHeader(status)
+		WriteStatus(w, status)
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(event) // It writes to memory.
+}
+
+// WriteStatus answers as the API server does when it returns no Event.
+func WriteStatus(w http.ResponseWriter, code int) {
+	status := metav1.Status{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Status: metav1.StatusSuccess, Code: int32(code)}
+	if code >= http.StatusMultipleChoices {
+		status.Status, status.Message = metav1.StatusFailure, http.StatusText(code)
+	}
+	if code == http.StatusConflict {
+		status.Reason = metav1.StatusReasonAlreadyExists
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(code)
+	_ = json.NewEncoder(w).Encode(status) // It writes to memory.
 }
 
 func (s *Server) answer(r *http.Request) (status int, event object) {
@@ -112,7 +127,6 @@ func (s *Server) answer(r *http.Request) (status int, event object) {
 		return http.StatusBadRequest, nil
 	case s.events[meta.Name] != nil:
 		return http.StatusConflict, nil
-	case r.URL.Query().Has("dryRun"):
 	case s.events == nil:
 		s.events = map[string]object{meta.Name: body}
 	default:
