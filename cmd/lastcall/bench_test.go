@@ -37,11 +37,11 @@ func BenchmarkDefaultCheck(b *testing.B) {
 }
 
 // BenchmarkLoad sends 2,000 requests a second for 40 s: 2 s before the deletion, and
-// 38 s during a preStop sleep. A check that cannot keep the rate fails it.
+// 38 s during the lag. A check that cannot keep the rate fails it.
 func BenchmarkLoad(b *testing.B) {
 	command := build(b)
 	for b.Loop() {
-		in := prepare(b, "check --output json --url http://$ADDR/{id} --rate 2000 --pre-stop 38 --grace-period 60 "+server)
+		in := prepare(b, "check --output json --url http://$ADDR/{id} --rate 2000 --lag 38 --pre-stop 38 --grace-period 60 "+server)
 		in.Path = command
 		began := time.Now()
 		expect.NoError(b, in.Start())

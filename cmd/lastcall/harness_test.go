@@ -87,6 +87,7 @@ type invocation struct {
 func prepare(tb testing.TB, line string, further ...string) *invocation {
 	in := &invocation{vars: map[string]string{"ADDR": freeAddress(), "RECEIVER": freeAddress(), "DIR": tb.TempDir(), "SELF": self}}
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "LASTCALL_") })
+	env = append(env, roleVar+"=1", "GORACE=atexit_sleep_ms=0")
 	var pairs, args []string
 	for name, value := range in.vars {
 		env, pairs = append(env, name+"="+value), append(pairs, "$"+name, value)
@@ -96,8 +97,7 @@ func prepare(tb testing.TB, line string, further ...string) *invocation {
 	}
 	in.Cmd = exec.CommandContext(tb.Context(), self, args...)
 	in.Cancel = func() error { return in.Process.Signal(syscall.SIGTERM) }
-	in.Env = append(env, roleVar+"=1", "GORACE=atexit_sleep_ms=0")
-	in.Stdout, in.Stderr = &in.stdout, &in.stderr
+	in.Env, in.Stdout, in.Stderr = env, &in.stdout, &in.stderr
 	return in
 }
 

@@ -22,6 +22,15 @@ func TestADaemonIsFoundAndKilled(t *testing.T) {
 	expectGone(t, in.read("pid"))
 }
 
+// Only on Linux does the library know its ports.
+func TestTheLibrarysOwnListOfWhatIsUnprotected(t *testing.T) {
+	t.Parallel()
+	c := verdictCase{args: library + "-flaw extra-port", findings: "unprotected", count: 1}
+	in := c.prepare(t).finish(t)
+	_, c.says, _ = strings.Cut(in.vars["RECEIVER"], ":")
+	c.check(t, in)
+}
+
 // onTerminal starts the command on a new terminal, and returns all that it wrote there.
 func onTerminal(t *testing.T, in *invocation, columns uint16) string {
 	control := expect.Must(os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0))

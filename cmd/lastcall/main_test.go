@@ -102,6 +102,8 @@ func TestWhatAProgramThatUsesLastcallIsTold(t *testing.T) {
 	each(t, map[string]envCase{
 		"by default":        {want: "30s 5s"},
 		"after preStop":     {args: "--grace-period 20 --pre-stop 1", want: "19s 4s"},
+		"in a short time":   {args: "--grace-period 7", want: "7s 3s"},
+		"if one is set":     {env: "LASTCALL_GRACE_PERIOD=7", want: "7 3s"},
 		"if they are set":   {env: "LASTCALL_GRACE_PERIOD=7 LASTCALL_DRAIN_DELAY=0", want: "7 0"},
 		"if they are blank": {env: "LASTCALL_GRACE_PERIOD= LASTCALL_DRAIN_DELAY=", want: "30s 5s"},
 	}, func(t *testing.T, c envCase) {

@@ -51,7 +51,7 @@ func runSubject(args []string) {
 	flags := flag.NewFlagSet("subject", flag.ExitOnError)
 	flags.StringVar(&s.flaw, "flaw", "", "")
 	flags.StringVar(&s.notify, "notify", "", "how each request's id goes to the receiver")
-	flags.StringVar(&s.record, "record", "", "a file for the last request")
+	flags.StringVar(&s.record, "record", "", "a file with a line for each request")
 	// The default is well above the lag of the tests, also on a busy machine.
 	flags.DurationVar(&s.delay, "delay", 2500*time.Millisecond, "how long it serves after the signal")
 	flags.BoolVar(&s.tls, "tls", false, "")
@@ -109,8 +109,8 @@ func (s *subject) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if s.record != "" {
 		line := fmt.Sprintf("%s %s %s %q %q %s\n", r.Method, r.Host, r.RequestURI, r.Header["Content-Type"], r.Header["X-Token"], body)
 		file := expect.Must(os.OpenFile(s.record, os.O_APPEND|os.O_CREATE|os.O_WRONLY, 0o600))
-		defer file.Close()
 		expect.Must(file.WriteString(line))
+		file.Close()
 	}
 	switch {
 	case r.URL.Path == "/ready":
@@ -199,6 +199,9 @@ func (s *subject) serveWithLibrary() {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	})}
+	if s.flaw == "extra-port" {
+		defer expect.Must(net.Listen("tcp", os.Getenv("RECEIVER"))).Close()
+	}
 	// The error is left out of the exit code, so that only the report can tell of a loss.
 	log.Print(serve.Run(serve.Signal(), serve.Options{}, serve.HTTP("web", server, listen()), queue))
 }

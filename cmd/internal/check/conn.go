@@ -78,7 +78,7 @@ func (c *httpConn) exchange(req *http.Request) (int, error) {
 	}()
 	resp, err := http.ReadResponse(c.reader, req)
 	for err == nil && resp.StatusCode < http.StatusOK && resp.StatusCode != http.StatusSwitchingProtocols {
-		resp, err = http.ReadResponse(c.reader, req) //nolint:bodyclose // An interim answer has no body.
+		resp, err = http.ReadResponse(c.reader, req) // That was an interim answer.
 	}
 	if err != nil {
 		return 0, err

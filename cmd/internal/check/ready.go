@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"os"
 	"slices"
 	"time"
 
@@ -39,7 +40,7 @@ func (t *trial) awaitReady(ctx context.Context) error {
 			c.Close()
 		}
 		switch hopeless = tlsMistake(err); {
-		case ctx.Err() != nil:
+		case ctx.Err() != nil, os.IsTimeout(err): // The time is up, and the try before this one says more.
 		case err != nil:
 			last = describe(err)
 		default:

@@ -3,30 +3,28 @@
 package check
 
 import (
+	"cmp"
 	"encoding/json"
 	"os"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/setting"
 )
 
-const (
-	gracePeriodVar = "LASTCALL_GRACE_PERIOD"
-	drainDelayVar  = "LASTCALL_DRAIN_DELAY"
-	reportVar      = "LASTCALL_TERMINATION_LOG"
-
-	// clusterDrainDelay is the default in a cluster. A preStop sleep is part of it.
-	clusterDrainDelay = 5 * time.Second
-)
+const reportVar = "LASTCALL_TERMINATION_LOG"
 
 // clusterEnv tells a program that uses lastcall what it would know in a cluster. A
 // variable that is set stays as it is.
 func clusterEnv(opts options, reportPath string) []string {
+	given, _ := budget.FromEnv() // A bad value is for the program to refuse.
+	grace := cmp.Or(given.Variable, opts.gracePeriod-opts.preStop)
+	limits := budget.Budget{Variable: grace, PreStop: opts.preStop, InCluster: true}.Limits()
 	var env []string
 	for name, value := range map[string]string{
-		gracePeriodVar: (opts.gracePeriod - opts.preStop).String(),
-		drainDelayVar:  max(clusterDrainDelay-opts.preStop, 0).String(),
-		reportVar:      reportPath,
+		budget.GracePeriodVar: grace.String(),
+		budget.DrainDelayVar:  limits.DrainDelay.String(),
+		reportVar:             reportPath,
 	} {
 		if setting.Env(name) == "" {
 			env = append(env, name+"="+value)
