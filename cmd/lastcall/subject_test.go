@@ -114,6 +114,8 @@ func (s *subject) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	switch {
 	case r.URL.Path == "/ready":
+	case r.URL.Path == "/slow":
+		time.Sleep(300 * time.Millisecond)
 	case r.URL.Path == "/missing":
 		w.WriteHeader(http.StatusNotFound)
 	case r.URL.Path == "/moved":

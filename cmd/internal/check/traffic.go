@@ -67,12 +67,12 @@ func (t *traffic) flowing() bool { return !t.removedBy(time.Now()) || t.lingerin
 // lingering reports whether clients go on sending, though the endpoint has been removed.
 func (t *traffic) lingering() bool {
 	last := t.lastRequest.Load()
-	return last != nil && t.removedBy(*last) && time.Since(*last) < t.opts.interval()+jitter
+	return last != nil && t.removedBy(*last) && time.Since(*last) < 2*t.opts.interval()+jitter
 }
 
 func (t *traffic) sendTo(ctx context.Context, to target) {
 	interval := t.opts.interval()
-	connections := &pool{limit: max(1, int(poolRound/interval))}
+	connections := &pool{limit: max(2, int(poolRound/interval))}
 	newcomerEvery := max(2, int(newcomerPeriod/interval))
 	var requests sync.WaitGroup
 	defer requests.Wait()
@@ -84,7 +84,7 @@ func (t *traffic) sendTo(ctx context.Context, to target) {
 		switch busy, idle := connections.size(); {
 		case removed && (t.opts.clients == proxy || busy+idle == 0):
 			return
-		case removed && idle == 0:
+		case removed && (idle == 0 || i%newcomerEvery == 0):
 			continue // This client goes to another Pod.
 		case busy >= maxOpen:
 			t.giveUp(fmt.Errorf("%w: %d requests to %s wait for an answer. Lower --rate", errRate, busy, to.name))
@@ -109,7 +109,7 @@ func (t *traffic) send(ctx context.Context, to target, connections *pool, newcom
 	if !newcomer {
 		// A direct client breaks a request if the server closes its connection just then.
 		// That is a matter of chance, so this client never notices in time.
-		c = connections.take(t.opts.clients == direct && t.signalled.Load())
+		c = connections.take(t.opts.clients == direct && t.signalled.Load(), !t.removedBy(time.Now()))
 	}
 	began := time.Now()
 	if c == nil && t.removedBy(began) {
@@ -121,6 +121,7 @@ func (t *traffic) send(ctx context.Context, to target, connections *pool, newcom
 	t.ids.answered(id, to.hasID() && err == nil && status/100 == 2)
 	switch {
 	case c == nil:
+		connections.lose()
 	case newcomer:
 		c.Close()
 	default:
