@@ -182,8 +182,8 @@ func TestReleaseAgainstADeadAPIServerEndsAtTheCeiling(t *testing.T) {
 		lease := newLease()
 		r := newRig(t, lease.options("old"), manager.Options{GracePeriod: 2 * time.Second}).start()
 		lease.change(func() { lease.down = true })
-		r.signal().overrunsAt(1500 * time.Millisecond)
-		r.wantOutcome("system/orders", manager.OutcomeOverran)
+		expect.NoError(t, r.signal().exitsAfter(1500*time.Millisecond))
+		r.wantOutcome("system/orders", manager.OutcomeInterrupted)
 	})
 }
 

@@ -70,7 +70,7 @@ func TestReconcileAtTheSignal(t *testing.T) {
 			if end := <-ends; end.at.Sub(r.since) != tc.ends || !errors.Is(end.cause, tc.cause) {
 				t.Errorf("the reconcile ended after %s with %v", end.at.Sub(r.since), end.cause)
 			}
-			if (err != nil) != (tc.ends == ceiling) {
+			if err != nil {
 				t.Errorf("Start returned %v", err)
 			}
 			if len(ends) > 0 {

@@ -3,6 +3,7 @@ package manager_test
 import (
 	"bufio"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -56,6 +57,13 @@ type child struct {
 
 // stoppingChild returns a child whose hook the signal has started.
 func stoppingChild(t *testing.T, grace string, signal os.Signal) *child {
+	c := readyChild(t, grace)
+	expect.NoError(t, c.Process.Signal(signal))
+	c.prints("hook")
+	return c
+}
+
+func readyChild(t *testing.T, grace string) *child {
 	c := &child{Cmd: exec.CommandContext(t.Context(), os.Args[0]), t: t, terminationLog: filepath.Join(t.TempDir(), "log")}
 	c.Env = append(os.Environ(), childVar+"="+grace, "LASTCALL_TERMINATION_LOG="+c.terminationLog, "GORACE=atexit_sleep_ms=0")
 	c.Stderr = os.Stderr
@@ -66,8 +74,6 @@ func stoppingChild(t *testing.T, grace string, signal os.Signal) *child {
 	expect.NoError(t, c.Start())
 	c.lines = bufio.NewScanner(stdout)
 	c.prints("ready")
-	expect.NoError(t, c.Process.Signal(signal))
-	c.prints("hook")
 	return c
 }
 
@@ -122,5 +128,22 @@ func TestSIGKILLLeavesEvidence(t *testing.T) {
 	expect.NoError(t, c.Process.Kill())
 	if c.exitsWith(-1); !c.reports(manager.OutcomeStopping) {
 		t.Error("the report is gone")
+	}
+}
+
+func TestSIGHUPIsHarmlessOnlyTogetherWithTheSignal(t *testing.T) {
+	for _, signals := range [][]os.Signal{{syscall.SIGTERM, syscall.SIGHUP}, {syscall.SIGHUP}} {
+		c := readyChild(t, "1h")
+		for _, signal := range signals {
+			expect.NoError(t, c.Process.Signal(signal))
+		}
+		if len(signals) == 1 {
+			c.exitsWith(-1)
+			continue
+		}
+		c.prints("hook")
+		expect.NoError(t, errors.Join(c.Process.Signal(syscall.SIGHUP), c.stdin.Close()))
+		c.prints("<nil>")
+		c.exitsWith(0)
 	}
 }

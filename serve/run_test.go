@@ -155,30 +155,31 @@ func (a aggregate) Is(target error) bool { return errors.Is(errors.Join(a...), t
 func TestWhatALoopReturnsAfterTheSignal(t *testing.T) {
 	canceled := context.Canceled
 	for name, tc := range map[string]struct {
-		err    error
-		failed bool
+		err     error
+		outcome string
 	}{
-		"its context's error":        {fmt.Errorf("polling: %w", canceled), false},
-		"the same as text":           {errors.New("rpc error: code = Canceled desc = context canceled"), false},
-		"a closed HTTP server":       {fmt.Errorf("serving: %w", http.ErrServerClosed), false},
-		"a closed listener":          {&net.OpError{Op: "accept", Err: net.ErrClosed}, false},
-		"several of those":           {errors.Join(canceled, aggregate{http.ErrServerClosed}), false},
-		"a failure":                  {errCommit, true},
-		"a failure beside one":       {errors.Join(canceled, errCommit), true},
-		"the same, wrapped":          {fmt.Errorf("stopping: %w", errors.Join(errCommit, canceled)), true},
-		"the same in an aggregate":   {aggregate{errCommit, canceled}, true},
-		"a write to a closed socket": {&net.OpError{Op: "write", Err: net.ErrClosed}, true},
+		"its context's error":        {fmt.Errorf("polling: %w", canceled), "finished"},
+		"the same as text":           {errors.New("rpc error: code = Canceled desc = context canceled"), "interrupted"},
+		"a wait that was stopped":    {errors.New("checkpoint not committed: timed out waiting for the condition"), "interrupted"},
+		"a closed HTTP server":       {fmt.Errorf("serving: %w", http.ErrServerClosed), "finished"},
+		"a closed listener":          {&net.OpError{Op: "accept", Err: net.ErrClosed}, "finished"},
+		"several of those":           {errors.Join(canceled, aggregate{http.ErrServerClosed}), "finished"},
+		"a failure":                  {errCommit, "failed"},
+		"a failure beside one":       {errors.Join(canceled, errCommit), "failed"},
+		"the same, wrapped":          {fmt.Errorf("stopping: %w", errors.Join(errCommit, canceled)), "failed"},
+		"the same in an aggregate":   {aggregate{errCommit, canceled}, "failed"},
+		"a write to a closed socket": {&net.OpError{Op: "write", Err: net.ErrClosed}, "failed"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				s := startService(t, serve.Options{}, loop(func(ctx context.Context) error { <-ctx.Done(); return tc.err }))
-				if _, err := s.stop(); tc.failed {
+				if _, err := s.stop(); tc.outcome == "failed" {
 					expect.Error(t, err, tc.err.Error())
 					s.reports(t, `"outcome":"failed"`)
 				} else {
 					expect.NoError(t, err)
-					s.reports(t, `"outcome":"finished"`)
-					expect.Equal(t, "it is logged", len(s.log.Lines("counts as a normal stop")) == 1, !errors.Is(tc.err, canceled))
+					s.reports(t, `{"lastcall":1,"outcome":"finished"`, `"kind":"runnable","outcome":"`+tc.outcome)
+					expect.Equal(t, "it is logged", len(s.log.Lines("counts as a normal stop")) == 1, tc.outcome == "interrupted")
 				}
 			})
 		})
@@ -228,21 +229,6 @@ func TestABadStartServesNothing(t *testing.T) {
 			s.reports(t, `"outcome":"failed"`)
 		})
 	}
-}
-
-func TestAForgottenQueueChangesTheReport(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		sink := &flushtest.Sink[string]{}
-		sink.SetError(errCommit)
-		forgotten := newAlerts(sink)
-		expect.NoError(t, forgotten.Send("lost"))
-		s := startService(t, serve.Options{})
-		_, err := s.stop()
-		expect.NoError(t, err)
-		s.reports(t, `"outcome":"abandoned"`, `{"name":"alerts","accepted":1,"delivered":0,"abandoned":1}`)
-		sink.SetError(nil)
-		expect.NoError(t, forgotten.OnShutdown(t.Context()))
-	})
 }
 
 func TestReadiness(t *testing.T) {

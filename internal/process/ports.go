@@ -47,7 +47,7 @@ func ProtectPort(listen func() net.Addr) (release func()) {
 
 // UnprotectedPorts returns the TCP addresses that the process listens on, and that
 // no shutdown drains. expected returns further ports to leave out, with a 0 for each
-// whose number is not known. While such a one could be among them, it names none.
+// whose number is not known. It names none if those could be all that it has found.
 func UnprotectedPorts(expected func() []int) []netip.AddrPort {
 	// A port is listed before it is known as drained or expected, so read it first.
 	listening := listeningAddresses()
@@ -55,10 +55,14 @@ func UnprotectedPorts(expected func() []int) []netip.AddrPort {
 	known := slices.Collect(maps.Values(drained.ports))
 	drained.Unlock()
 	known = append(known, expected()...)
-	if slices.Contains(known, stillBinding) || slices.Contains(known, unknownPort) {
+	if slices.Contains(known, stillBinding) {
 		return nil
 	}
 	listening = slices.DeleteFunc(listening, func(addr netip.AddrPort) bool { return slices.Contains(known, int(addr.Port())) })
 	slices.SortFunc(listening, func(a, b netip.AddrPort) int { return int(a.Port()) - int(b.Port()) })
-	return slices.CompactFunc(listening, func(a, b netip.AddrPort) bool { return a.Port() == b.Port() })
+	listening = slices.CompactFunc(listening, func(a, b netip.AddrPort) bool { return a.Port() == b.Port() })
+	if unknown := slices.DeleteFunc(known, func(port int) bool { return port != unknownPort }); len(listening) <= len(unknown) {
+		return nil
+	}
+	return listening
 }

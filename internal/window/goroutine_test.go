@@ -101,20 +101,25 @@ func TestAHooksGoroutineMayWaitForTheDrainAndStillSend(t *testing.T) {
 func TestGoWithAForeignContextIsAPlainGoroutine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, finished := newRig(t), make(chan error, 2)
-		r.runnable("careless", func(context.Context) error {
+		r.hook("careless", func(context.Context) error {
 			for range cap(finished) {
 				flush.Go(signalAfter(t, s), "lost", func(ctx context.Context) error {
 					finished <- sleep.For(ctx, time.Minute)
-					return errBoom
+					return nil
 				})
 			}
 			return nil
 		})
-		expect.Equal(t, "took", r.run(signalAfter(t, s)).Duration, 0)
+		r.hook("slow", takes(s))
+		r.hook("fails", func(context.Context) error {
+			flush.Go(context.Background(), "lost", func(context.Context) error { return errBoom })
+			return nil
+		})
+		expect.Equal(t, "took", r.run(signalAfter(t, s)).Duration, s)
 		expect.NoError(t, errors.Join(<-finished, <-finished))
 		synctest.Wait()
 		expect.Equal(t, "warnings", len(r.log.Lines("will not wait", `"name"="lost"`)), 1)
-		expect.Equal(t, "errors logged", len(r.log.Errors("boom")), 2)
+		expect.Equal(t, "errors logged", len(r.log.Errors("boom")), 1)
 	})
 }
 

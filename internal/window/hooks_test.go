@@ -44,14 +44,15 @@ func TestAfterFlushRunsLastHoweverItIsWrapped(t *testing.T) {
 	}
 }
 
-func TestAfterFlushNeverRunsUnderAHookThatOverran(t *testing.T) {
+func TestAfterFlushCutsTheWindowsThatItWaitsFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newRig(t)
-		r.hook("slow", takes(time.Hour))
-		r.state("pool", flush.AfterFlush(flush.ShutdownFunc(func(context.Context) error { t.Error("it ran"); return nil })))
-		result := r.run(signalAfter(t, s))
-		expect.Equal(t, "outcomes", outcomes(result), "slow overran, pool overran")
-		expect.Error(t, result.Err, "it never ran")
+		ours, other, signal := newRig(t), newRig(t), signalAfter(t, s)
+		ours.state("pool", flush.AfterFlush(flush.ShutdownFunc(takes(0))))
+		other.hook("slow", takes(time.Hour))
+		var wg sync.WaitGroup
+		wg.Go(func() { expect.Equal(t, "its outcomes", outcomes(other.run(signal)), "slow overran") })
+		expect.Equal(t, "our outcomes", outcomes(ours.run(signal)), "pool finished")
+		wg.Wait()
 	})
 }
 

@@ -16,7 +16,8 @@ const (
 )
 
 const portHint = "its requests can fail at a shutdown; " +
-	"give its server to serve.HTTP, serve.GRPC or serve.Custom, and the result to mgr.Add or serve.Run"
+	"give its server to serve.HTTP, serve.GRPC or serve.Custom, and the result to mgr.Add or serve.Run; " +
+	"beside such a port, that of serve.Custom and one configured as 0 are named too"
 
 // NameUnprotectedPorts logs, soon after the start, each TCP port that the process
 // listens on and that no window drains. The result lists those of the last check.

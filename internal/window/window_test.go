@@ -152,34 +152,17 @@ func TestBadHooksAreNamedAndStopNothingElse(t *testing.T) {
 	})
 }
 
-func TestAfterDrain(t *testing.T) {
-	for drain, want := range map[time.Duration]string{3 * s: "web finished, pool finished", time.Hour: "web overran, pool overran"} {
-		synctest.Test(t, func(t *testing.T) {
-			r, drained, closed := newRig(t), false, false
-			r.server(drain, func() { drained = true })
-			r.state("pool", flush.AfterDrain(flush.ShutdownFunc(func(context.Context) error {
-				expect.Equal(t, "drained first", drained, true)
-				closed = true
-				return nil
-			})))
-			expect.Equal(t, "outcomes", outcomes(r.run(signalAfter(t, s))), want)
-			expect.Equal(t, "closed", closed, drained)
-		})
-	}
-}
-
 // The ceiling and a hook's deadline are two timers, which fire in any order.
-func TestADrainThatIsCutEndsAfterTheHooksContext(t *testing.T) {
+func TestAHookThatReturnsAtItsDeadlineHasOverrun(t *testing.T) {
 	for range 300 {
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t)
-			r.server(time.Hour, func() {})
-			r.hook("pool", func(ctx context.Context) error {
-				<-flush.Drained(ctx)
-				expect.Equal(t, "the context at Drained", ctx.Err(), context.DeadlineExceeded)
+			r.hook("slow", func(ctx context.Context) error {
+				<-ctx.Done()
+				expect.Equal(t, "Err", ctx.Err(), context.DeadlineExceeded)
 				return nil
 			})
-			r.run(signalAfter(t, s))
+			expect.Equal(t, "outcomes", outcomes(r.run(signalAfter(t, s))), "slow overran")
 		})
 	}
 }
@@ -234,7 +217,7 @@ func TestRunnableThatSeesTheSignalFirstIsNoFailure(t *testing.T) {
 	})
 }
 
-func TestAbortReturnsAtOnceAndReportsTheQueue(t *testing.T) {
+func TestAbortWaitsOnlyForTheQueueAndReportsIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, sink := newRig(t), &flushtest.Sink[string]{}
 		sink.SetDelay(5 * s)
@@ -243,7 +226,7 @@ func TestAbortReturnsAtOnceAndReportsTheQueue(t *testing.T) {
 		r.runnable("deaf", stuckInHook)
 		time.AfterFunc(s, func() { r.Abort(errBoom) })
 		result := r.run(t.Context())
-		expect.Equal(t, "took", result.Duration, 50*ms)
+		expect.Equal(t, "took", result.Duration, 2*s)
 		expect.Equal(t, "error", result.Err.Error(), "boom\n"+`queue "alerts": 1 message(s) abandoned: boom`)
 		expect.Equal(t, "logged with the window's logger", len(r.log.Errors("1 message(s) abandoned")), 1)
 		time.Sleep(time.Hour)

@@ -105,8 +105,30 @@ func TestAfterTheShortDiffTheLogNamesTheUnprotectedPorts(t *testing.T) {
 	p.signal()
 	expect.NoError(t, p.wait())
 
-	// The ports of the webhook, the probes and the metrics are not named.
+	// The ports of the webhook and the probes are not named.
 	expect.Equal(t, "the number of ports named", strings.Count(p.file("log"), unprotected), 2)
+	expect.Equal(t, "the ports in the report", strings.Count(p.file("report"), `"kind":"port"`), 2)
+}
+
+func TestWithTheShortDiffAndServeHTTPNoNotificationIsLost(t *testing.T) {
+	t.Parallel()
+	receiver := newSlowReceiver(t)
+	p := start(t, "short-diff", "--serve-http", "--receiver", receiver.url)
+	expect.Eventually(t, "the servers", func() bool { return !refuses(p.httpAddr) && !refuses(p.grpcAddr) })
+	var alerts []string
+	for n := range 20 {
+		expect.NoError(t, p.postAlert(n))
+		alerts = append(alerts, alertName(n))
+	}
+	p.signal()
+
+	// Every notification is still in its bare goroutine when the server has closed.
+	expect.Eventually(t, "the end of the drain delay", func() bool { return refuses(p.httpAddr) })
+	close(receiver.release)
+	expect.NoError(t, p.wait())
+	wantSame(t, "notifications", receiver.received(), alerts)
+	wantSame(t, "lines in the journal", strings.Fields(p.file("journal")), alerts)
+	wantSame(t, "Events about alerts", p.objectsWithEvent("Notified"), alerts)
 }
 
 func refuses(address string) bool {

@@ -23,6 +23,7 @@ type settings struct {
 	namespace, certDir, journal, receiver string
 	probeAddr, httpAddr, grpcAddr         string
 	webhookPort                           int
+	serveHTTP                             bool
 }
 
 func main() {
@@ -39,6 +40,7 @@ func main() {
 	flags.StringVar(&s.httpAddr, "http-address", ":9090", "The address that takes alerts.")
 	flags.StringVar(&s.grpcAddr, "grpc-address", ":9666", "The address of the gRPC server.")
 	flags.IntVar(&s.webhookPort, "webhook-port", 9443, "The port of the webhook server.")
+	flags.BoolVar(&s.serveHTTP, "serve-http", false, "After the short diff, also give the HTTP server to the manager.")
 
 	var shutdown lastcall.Options
 	shutdown.BindFlags(flag.CommandLine)

@@ -39,7 +39,7 @@ func managerOptions(s settings, server webhook.Server) ctrl.Options {
 	return ctrl.Options{
 		WebhookServer:           server,
 		HealthProbeBindAddress:  s.probeAddr,
-		Metrics:                 metricsserver.Options{BindAddress: "127.0.0.1:0"},
+		Metrics:                 metricsserver.Options{BindAddress: "0"},
 		Cache:                   cache.Options{DefaultNamespaces: map[string]cache.Config{s.namespace: {}}},
 		LeaderElection:          true,
 		LeaderElectionID:        operatorName,

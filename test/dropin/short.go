@@ -14,11 +14,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
 	lastcall "github.com/lastcall-k8s/lastcall/manager"
+	"github.com/lastcall-k8s/lastcall/serve"
 	"github.com/lastcall-k8s/lastcall/webhookserver"
 )
 
-// runShortDiff is the operator after the short diff alone. Its own servers and
-// goroutines are outside the shutdown.
+// runShortDiff is the operator after the short diff alone. Its own servers are
+// outside the shutdown, unless serveHTTP is set.
 func runShortDiff(s settings) error {
 	webhookServer := webhookserver.New(webhookserver.Options{Host: "127.0.0.1", Port: s.webhookPort, CertDir: s.certDir})
 	options := managerOptions(s, webhookServer)
@@ -40,11 +41,15 @@ func runShortDiff(s settings) error {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /alerts/{name}", func(w http.ResponseWriter, r *http.Request) {
 		alert := r.PathValue("name")
-		go n.notify(context.Background(), alert) //nolint:errcheck // nobody waits for it
+		go n.notify(context.Background(), alert) //nolint:errcheck // Nobody reads its error.
 		w.WriteHeader(http.StatusAccepted)
 	})
 	httpServer := &http.Server{Addr: s.httpAddr, Handler: mux}
-	go func() { ctrl.Log.Error(httpServer.ListenAndServe(), "The HTTP server has stopped") }()
+	if !s.serveHTTP {
+		go func() { ctrl.Log.Error(httpServer.ListenAndServe(), "The HTTP server has stopped") }()
+	} else if err := mgr.Add(serve.HTTP("alerts", httpServer, nil)); err != nil {
+		return err
+	}
 
 	if err := errors.Join(
 		ctrl.NewControllerManagedBy(mgr).For(&corev1.ConfigMap{}).Complete(n),
