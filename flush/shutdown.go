@@ -20,7 +20,8 @@ type AppShutdown interface {
 	//
 	// If the state also has a Start method, and is run by the manager or serve.Run,
 	// OnShutdown is called once, when Start has returned. If Start was never called,
-	// neither is OnShutdown.
+	// neither is OnShutdown. So Start must end with its context. If you give the state
+	// as a hook too, give the same pointer.
 	OnShutdown(ctx context.Context) error
 }
 

@@ -131,7 +131,8 @@ func TestSuccessorLeadsWhileTheFlushGoesOn(t *testing.T) {
 	old.build(opts)
 	old.holdOpen()
 	old.start()
-	await(t, "the first leader", old.mgr.Elected())
+	// A call of Elected would make it keep the lease to the end.
+	expect.Eventually(t, "the first leader", func() bool { return len(old.log.Lines("acquired lease")) > 0 })
 	next.build(opts)
 	next.start()
 

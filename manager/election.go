@@ -48,8 +48,9 @@ func (m *Manager) setElection(cfg *rest.Config, opts *ctrl.Options, log func() l
 		return err
 	}
 	e := &leaderElection{
-		window: m.window, work: m.runnables.leader, ended: m.runnables.leader.Watch(), release: opts.LeaderElectionReleaseOnCancel,
-		log: guard.NewLog(func() logr.Logger { return log().WithName("leaderelection") }).Logger(),
+		window: m.window, work: m.runnables.leader, release: opts.LeaderElectionReleaseOnCancel,
+		ended: m.runnables.leader.Watch(opts.LeaderElectionReleaseOnCancel),
+		log:   guard.NewLog(func() logr.Logger { return log().WithName("leaderelection") }).Logger(),
 	}
 	config := election.Config{
 		Name:          opts.LeaderElectionID,

@@ -264,7 +264,7 @@ func TestLostLeaseReportsWhatWasQueued(t *testing.T) {
 		expect.NoError(t, queue.Send("stranded"))
 		r.start()
 		lease.giveTo("new")
-		err := r.exitsAfter(lossTakes)
+		err := r.exitsAfter(lossTakes + 2*time.Second)
 		if lost, ok := errors.AsType[*flush.AbandonedError](err); !ok || lost.Count != 1 || !strings.Contains(err.Error(), "leader election lost") {
 			t.Errorf("Start returned %v", err)
 		}

@@ -199,6 +199,7 @@ func TestAnEventAfterTheQueuesHaveClosedIsLogged(t *testing.T) {
 			}
 			r.signal().exitsCleanlyAfter(0)
 			api.recorder(r)(numberedPod("shop", 1), "Killed", "text")
+			synctest.Wait()
 			r.logsOnce(api.queue, "Message refused")
 			server.WantTotals(t, min(earlier, 1), earlier)
 		})

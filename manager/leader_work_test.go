@@ -81,6 +81,32 @@ func TestLeaseIsReleasedBeforeTheCeilingUnderALongReconcile(t *testing.T) {
 	})
 }
 
+func TestALeaseThatGoesLastStillGetsItsTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		lease := newLease()
+		r := newRig(t, lease.options("old"), manager.Options{GracePeriod: 30 * time.Second}).add(hook("deaf", hangs(t)))
+		r.Elected()
+		expect.Error(t, r.start().signal().exitsAfter(26500*time.Millisecond), `hook "deaf" did not finish`)
+		lease.wantHolder(t, "")
+	})
+}
+
+func TestARunnableThatIsLateOnlyForTheReserveIsNoError(t *testing.T) {
+	for _, leader := range []bool{true, false} {
+		synctest.Test(t, func(t *testing.T) {
+			lease := newLease()
+			r := newRig(t, lease.options("old"), manager.Options{GracePeriod: 30 * time.Second}).add(worker{"slow", leader, stopsIn(26 * time.Second)})
+			if !leader {
+				r.Elected() // It may then be leader work too.
+			}
+			r.start().signal()
+			lease.releasedAt(t, 26*time.Second)
+			expect.NoError(t, r.exitsAfter(26*time.Second))
+			r.wantOutcome("slow", manager.OutcomeOverran)
+		})
+	}
+}
+
 func TestAReleasedLeaseKeepsNoReserve(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, newLease().options("old"), manager.Options{}).add(worker{"everywhere", false, stopsIn(8 * time.Second)})
@@ -107,8 +133,8 @@ func TestTheReportSaysWhatBecameOfTheLease(t *testing.T) {
 		outcome manager.Outcome
 		before  func(*rig, *lease)
 	}{
-		"lost":                      {manager.OutcomeFailed, func(r *rig, l *lease) { r.start(); l.giveTo("new"); <-r.done }},
-		"leader's work had not end": {manager.OutcomeInterrupted, func(r *rig, _ *lease) { r.add(worker{"leader", true, hangs(r.t)}).start() }},
+		"lost":          {manager.OutcomeFailed, func(r *rig, l *lease) { r.start(); l.giveTo("new"); <-r.done }},
+		"leader's work": {manager.OutcomeInterrupted, func(r *rig, _ *lease) { r.add(worker{"leader", true, hangs(r.t)}).start() }},
 	} {
 		onFakeClock(t, want, func(t *testing.T) {
 			lease := newLease()

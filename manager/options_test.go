@@ -92,7 +92,7 @@ func TestLongDrainDelayIsCutWithALogLine(t *testing.T) {
 	onFakeClock(t, "one minute", func(t *testing.T) {
 		r := newRig(t, ctrl.Options{}, manager.Options{DrainDelay: new(time.Minute)})
 		r.addServer(func(http.ResponseWriter, *http.Request) {})
-		r.start().signal().exitsCleanlyAfter(ceiling / 2)
-		r.logsOnce("The drain delay is cut", "1m0s", "4.5s")
+		r.start().signal().exitsCleanlyAfter(ceiling - 2*time.Second)
+		r.logsOnce("The drain delay is cut", "1m0s", "7s")
 	})
 }

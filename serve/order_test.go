@@ -221,6 +221,19 @@ func TestAnErrorThatCannotBeReadIsAnErrorLikeAnyOther(t *testing.T) {
 	})
 }
 
+// stepError is not comparable when it holds an aggregate.
+type stepError struct{ error }
+
+func TestAnErrorThatCannotBeComparedIsReturnedOnce(t *testing.T) {
+	for _, failure := range []error{aggregate{errCommit}, stepError{aggregate{errCommit}}} {
+		synctest.Test(t, func(t *testing.T) {
+			err := <-startService(t, serve.Options{}, loop(func(context.Context) error { return failure })).done
+			expect.Error(t, err, `runnable "`)
+			expect.Equal(t, "mentions", strings.Count(err.Error(), "commit failed"), 1)
+		})
+	}
+}
+
 func TestALoggerThatBlocksHoldsNothingPastTheCeiling(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		t.Setenv("LASTCALL_TERMINATION_LOG", filepath.Join(t.TempDir(), "missing", "report"))
@@ -233,6 +246,6 @@ func TestALoggerThatBlocksHoldsNothingPastTheCeiling(t *testing.T) {
 			flush.NewRunnable("journal", flush.AfterFlush(d.step("journal"))))
 		d.note("exit")
 		expect.Error(t, err, "commit failed")
-		d.reads(t, "journal 1s, exit 10s")
+		d.reads(t, "journal 1s, exit 3s")
 	})
 }

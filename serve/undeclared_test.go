@@ -219,6 +219,33 @@ func TestALoopsGoroutinesAreAwaitedWhileTheyKeepEnding(t *testing.T) {
 	})
 }
 
+func TestAPoolIsAwaitedWhileItsGoroutinesKeepEnding(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := afterRequests(t, 1, func(*http.Request) {
+			go func() {
+				var pool errgroup.Group
+				pool.SetLimit(4)
+				for range 100 {
+					pool.Go(func() error { time.Sleep(time.Second); return nil })
+				}
+				expect.NoError(t, pool.Wait())
+			}()
+		})
+		s.stopsAfter(t, 25*time.Second)
+		s.isClean(t, true)
+	})
+}
+
+func TestAfterFuncAndWhatAHookLeavesAreAwaited(t *testing.T) {
+	cleanUp := func() { time.Sleep(500 * time.Millisecond) }
+	afterFunc := loop(func(ctx context.Context) error { context.AfterFunc(ctx, cleanUp); return nil })
+	for _, part := range []serve.Runnable{afterFunc, serve.Backend(afterFunc), hook("careless", func(context.Context) error { go cleanUp(); return nil })} {
+		synctest.Test(t, func(t *testing.T) {
+			startService(t, serve.Options{}, part).stopsAfter(t, 500*time.Millisecond)
+		})
+	}
+}
+
 func TestAFailedGoroutineIsInTheReport(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := afterRequests(t, 3, func(r *http.Request) {

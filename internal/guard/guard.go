@@ -20,7 +20,7 @@ func (e *panicError) Error() string { return "panic: " + e.text }
 var errGoexit = errors.New("ended its goroutine with runtime.Goexit")
 
 // Run calls f and then done with its result, also when f panics or ends its
-// goroutine. The error that done gets is safe to print and to unwrap.
+// goroutine. The error that done gets is safe to print, to unwrap and to compare.
 func Run(f func() error, done func(error)) {
 	err := errGoexit
 	defer func() {
@@ -32,7 +32,8 @@ func Run(f func() error, done func(error)) {
 	err = f()
 }
 
-// readable replaces an error whose methods panic, as those of a nil pointer do.
+// readable replaces an error whose methods panic, as those of a nil pointer do. It
+// wraps one that is not equal to itself, such as Kubernetes' Aggregate.
 func readable(err error) (safe error) {
 	if err == nil {
 		return nil
@@ -43,6 +44,9 @@ func readable(err error) (safe error) {
 		}
 	}()
 	_, _ = err.Error(), errors.Is(err, errGoexit) // This visits every error that it wraps.
+	if !reflect.ValueOf(err).Comparable() {
+		return fmt.Errorf("%w", err)
+	}
 	return err
 }
 

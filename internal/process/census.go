@@ -40,18 +40,23 @@ func NewCensus(prefix string) *Census {
 // Last returns the last profile, without waiting.
 func (c *Census) Last() []Goroutines { return *c.last.Load() }
 
-// Now returns a profile that began after the call. Callers that wait share one.
-func (c *Census) Now() []Goroutines {
-	before := c.begun.Load()
+// Mark stands for this moment in a later call of Since.
+func (c *Census) Mark() int64 { return c.begun.Load() }
+
+// Since returns a profile that began after the mark. It takes one only if it must.
+func (c *Census) Since(mark int64) []Goroutines {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.begun.Load() == before {
+	if c.begun.Load() == mark {
 		c.take()
 	}
 	return c.Last()
 }
 
-// Recent returns the last profile, or a new one if that is due. It follows Now.
+// Now returns a profile that began after the call.
+func (c *Census) Now() []Goroutines { return c.Since(c.Mark()) }
+
+// Recent returns the last profile, or a new one if that is due. It follows Since.
 func (c *Census) Recent() []Goroutines {
 	c.mu.Lock()
 	defer c.mu.Unlock()

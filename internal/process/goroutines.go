@@ -3,6 +3,7 @@ package process
 import (
 	"context"
 	"runtime/pprof"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -75,6 +76,21 @@ func LabelledGoroutines(prefix string) []Goroutines {
 		found = append(found, g)
 	}
 	return found
+}
+
+// GoroutineIDs returns the numbers of the goroutines that are in one of the functions.
+// It knows no labels, and stops the process while it looks.
+func GoroutineIDs(functions []string) map[string]bool {
+	var dump strings.Builder
+	_ = pprof.Lookup("goroutine").WriteTo(&dump, 2)
+	ids := map[string]bool{}
+	for stack := range strings.SplitSeq(dump.String(), "\n\n") {
+		if slices.ContainsFunc(functions, func(f string) bool { return strings.Contains(stack, f+"(") }) {
+			id, _, _ := strings.Cut(stack, " [") // A stack begins with "goroutine 7 [running]:".
+			ids[id] = true
+		}
+	}
+	return ids
 }
 
 func labelValue(labels, key string) string {

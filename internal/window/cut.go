@@ -25,6 +25,8 @@ const (
 	// Past the ceiling, the exit waits this long for the stacks, and then for the logger.
 	stackWait = 40 * time.Millisecond
 	logWait   = 20 * time.Millisecond
+	// Before the ceiling it waits longer for each, but not for ever.
+	maxExitWait = 2 * time.Second
 )
 
 // setAlarms arranges everything that happens by the clock.
@@ -136,9 +138,10 @@ func (w *Window) end(queues *queueCloser) Result {
 	return result
 }
 
-// untilTimeIsUp returns a context that ends when the window's time is up, but lasts at least d.
+// untilTimeIsUp returns a context that ends when the window's time is up, but lasts
+// at least d, and at most [maxExitWait].
 func (w *Window) untilTimeIsUp(d time.Duration) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.Background(), max(time.Until(w.clock.read().cutOf(budget.Last)), d))
+	return context.WithTimeout(context.Background(), min(max(time.Until(w.clock.read().cutOf(budget.Last)), d), maxExitWait))
 }
 
 // within calls f, and waits for it until ctx ends. It reports whether f has returned.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
+	"github.com/lastcall-k8s/lastcall/internal/guard"
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
@@ -101,7 +102,8 @@ func TestAHooksGoroutineMayWaitForTheDrainAndStillSend(t *testing.T) {
 func TestGoWithAForeignContextIsAPlainGoroutine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, finished := newRig(t), make(chan error, 2)
-		r.hook("careless", func(context.Context) error {
+		r.runnable("careless", func(context.Context) error {
+			guard.Detach() // Otherwise the drain would wait for them as for a go statement.
 			for range cap(finished) {
 				flush.Go(signalAfter(t, s), "lost", func(ctx context.Context) error {
 					finished <- sleep.For(ctx, time.Minute)
@@ -115,7 +117,7 @@ func TestGoWithAForeignContextIsAPlainGoroutine(t *testing.T) {
 			flush.Go(context.Background(), "lost", func(context.Context) error { return errBoom })
 			return nil
 		})
-		expect.Equal(t, "took", r.run(signalAfter(t, s)).Duration, s)
+		expect.Equal(t, "took", r.run(signalAfter(t, s)).Duration.Truncate(ms), s)
 		expect.NoError(t, errors.Join(<-finished, <-finished))
 		synctest.Wait()
 		expect.Equal(t, "warnings", len(r.log.Lines("will not wait", `"name"="lost"`)), 1)

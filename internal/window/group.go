@@ -6,8 +6,12 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/guard"
+	"github.com/lastcall-k8s/lastcall/internal/process"
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 )
 
 // Group is the part of a window's work that needs the lease: its tasks, their
@@ -70,14 +74,17 @@ func (g *Group) Cancel(cause error) {
 // Watch returns a channel that is closed when the lease may go: the group has been
 // told to stop, and its work is known to have ended. If that cannot be known, the
 // channel is closed when the shutdown has nothing else left. It is never closed while
-// a task of the group runs. Watch is called once.
-func (g *Group) Watch() <-chan struct{} {
+// a task of the group runs. Watch is called once. release says that the lease will then
+// be released, which needs a part of the reserve.
+func (g *Group) Watch(release bool) <-chan struct{} {
 	context.AfterFunc(g.untilSignal.Context, func() {
 		guard.Detach()
+		if g.window.untilSignal.Err() != nil {
+			<-g.window.runnablesCancelled.ch // By then context.AfterFunc has started its goroutines.
+		}
 		for g.awaitIdle() {
-			if g.begun.Load() {
-				g.awaitCleanups()
-				g.awaitUndeclared()
+			if g.begun.Load() && (!g.awaitCleanups() || !g.awaitUndeclared(release)) {
+				return
 			}
 			if g.endIfIdle() {
 				return
@@ -123,8 +130,9 @@ func (g *Group) endIfIdle() bool {
 	return g.running == 0
 }
 
-// awaitCleanups waits for the OnShutdown of the group's runnables, if hooks run.
-func (g *Group) awaitCleanups() {
+// awaitCleanups waits for the OnShutdown of the group's runnables, if hooks run. It
+// reports false if the window has ended first.
+func (g *Group) awaitCleanups() bool {
 	w := g.window
 	w.noticeSignal()
 	w.mu.Lock()
@@ -135,32 +143,45 @@ func (g *Group) awaitCleanups() {
 	for _, c := range cleanups {
 		select {
 		case <-c.ended.ch:
-		case <-w.onlyLeaseIsLeft.ch:
+		case <-w.untilExit.Done():
+			return false
 		}
 	}
+	return true
 }
 
-// awaitUndeclared waits until no work outside the group's tasks can be running, or
-// else until the shutdown has nothing else left.
-func (g *Group) awaitUndeclared() {
-	w := g.window
-	keep := func(reason string, keysAndValues ...any) {
-		w.Log().Info("The lease is kept, because leader work may still be running", append([]any{"reason", reason}, keysAndValues...)...)
+// awaitUndeclared waits until no work outside the group's tasks can be running, or else
+// until the shutdown has nothing else left. It reports false if the window has ended first.
+func (g *Group) awaitUndeclared(release bool) bool {
+	w, began := g.window, time.Now()
+	var logOnce, reserveOnce sync.Once
+	reserved := 0
+	defer func() { w.Revise(func(b *budget.Budget) { b.Waiting[budget.Hooks] -= reserved }) }()
+	keep := func(goesLast bool, keysAndValues ...any) {
+		logOnce.Do(func() { w.Log().Info("The lease is kept, because leader work may still be running", keysAndValues...) })
+		if goesLast && release {
+			reserveOnce.Do(func() {
+				reserved = 1
+				w.Revise(func(b *budget.Budget) { b.Waiting[budget.Hooks]++ })
+			})
+		}
 	}
+
 	if g.hidden.Load() {
-		keep("the program has called Elected")
+		keep(true, "reason", "the program has called Elected")
 		<-w.onlyLeaseIsLeft.ch
-		return
+		// Any runnable may be the one that has waited for the election, also one that was cut.
+		for w.roster.stillRuns(runnables) && sleep.For(w.untilExit, pollInterval) == nil {
+			continue
+		}
+		return w.untilExit.Err() == nil
 	}
-	logged := false
-	isLeaders := func(label string) bool { return strings.HasSuffix(label, leaderMark) }
-	w.watchWork(w.untilExit, isLeaders, func(left map[sort]int) bool {
-		for sort := range left {
-			if sort.function != "" && !logged {
-				logged = true
-				keep("a goroutine that it started has not ended", "goroutine", sort.function)
-			}
+	w.watch(w.untilExit, w.census.Mark(), func(all []process.Goroutines) bool {
+		left := workOf(all, func(label string) bool { return strings.HasSuffix(label, leaderMark) })
+		if functions := left.functions(); len(functions) > 0 {
+			keep(time.Since(began) >= runnablePatience, "reason", "a goroutine that it started has not ended", "goroutines", functions)
 		}
 		return len(left) == 0 || w.onlyLeaseIsLeft.happened()
 	})
+	return w.untilExit.Err() == nil
 }

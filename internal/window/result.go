@@ -105,7 +105,7 @@ func (w *Window) result(records []record, queues []QueueResult) Result {
 	if r.Err = errors.Join(errs...); len(errs) == 1 {
 		r.Err = errs[0]
 	}
-	if r.Has(Overran) && r.Limits.Source == "default" {
+	if errors.Is(r.Err, ErrCeilingExceeded) && r.Has(Overran) && r.Limits.Source == "default" {
 		r.Err = fmt.Errorf("%w (the grace period is not known, so %s was a guess: set %s or the GracePeriod option)",
 			r.Err, r.Limits.Grace, budget.GracePeriodVar)
 	}
@@ -125,7 +125,7 @@ func (r Result) Abandoned() bool {
 // clean reports whether nothing is known to have failed or been lost. A port that is
 // not protected is no such thing: it may have had no requests.
 func (r Result) clean() bool {
-	return r.Err == nil && !r.Has(Failed) &&
+	return r.Err == nil && !r.Has(Failed) && !r.Has(Overran) &&
 		!slices.ContainsFunc(r.Queues, func(q QueueResult) bool { return q.Lost() > 0 }) &&
 		!slices.ContainsFunc(r.Unprotected, func(u Unprotected) bool { return u.Kind == Goroutine })
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/internal/budget"
+	"github.com/lastcall-k8s/lastcall/internal/process"
 )
 
 // stage is a set of participants that [Window.Run] waits for together. A goroutine
@@ -92,6 +93,9 @@ type roster struct {
 	givenUp [stageCount]bool
 	// hadWork says that the program's code has run in a stage, and may have left goroutines.
 	hadWork [stageCount]bool
+	// leftAt is the census's mark from when the stage may last have gained a goroutine.
+	leftAt [stageCount]int64
+	census *process.Census
 
 	tasks      map[*record]struct{}
 	added      int
@@ -104,8 +108,8 @@ type failedGoroutines struct {
 	count int
 }
 
-func newRoster() *roster {
-	r := &roster{tasks: map[*record]struct{}{}, goroutines: map[goroutineKey]int{}, failed: map[string]*failedGoroutines{}}
+func newRoster(census *process.Census) *roster {
+	r := &roster{census: census, tasks: map[*record]struct{}{}, goroutines: map[goroutineKey]int{}, failed: map[string]*failedGoroutines{}}
 	r.changed = sync.NewCond(&r.mu)
 	return r
 }
@@ -145,6 +149,8 @@ func (r *roster) settle(t *record, outcome Outcome, err error, now reading) (fai
 	switch {
 	case t.outcome == Overran && t.interruptible && outcome != Failed:
 		t.outcome = Interrupted
+	case t.outcome == Overran && t.stage == runnables && outcome == Finished && now.elapsed() < now.limits.Cut[budget.Last]:
+		t.excused = true // It was only late for the reserve. A stock manager would have waited for it.
 	case t.outcome != "": // It was cut off, or has said itself how it ends.
 	case outcome == Failed || now.isOpen():
 		t.outcome, t.duration, t.excused = outcome, now.elapsed(), outcome == Interrupted
@@ -161,6 +167,7 @@ func (r *roster) leave(s stage) {
 }
 
 func (r *roster) leaveLocked(s stage) {
+	r.leftAt[s] = r.census.Mark()
 	if r.running[s]--; r.running[s] == 0 {
 		r.changed.Broadcast()
 	}
@@ -227,10 +234,18 @@ func (r *roster) giveUp(stages []stage) {
 	r.changed.Broadcast()
 }
 
-func (r *roster) hasHadWork(s stage) bool {
+// pastWork reports whether the program's code has run in a stage, and when it last returned.
+func (r *roster) pastWork(s stage) (mark int64, had bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.hadWork[s]
+	return r.leftAt[s], r.hadWork[s]
+}
+
+// stillRuns reports whether a stage has participants, even if it has been given up.
+func (r *roster) stillRuns(s stage) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.running[s] > 0
 }
 
 // hasInterruptible reports whether such a task has yet to return.

@@ -40,7 +40,8 @@ func (w *Window) Run(signal context.Context, start func()) Result {
 	cause := w.awaitOpening(signal)
 	w.setAlarms()
 	w.startHooks(cause)
-	w.untilSignal.end(cause) // Runnables are cancelled, and servers retire their connections.
+	w.cancelAs(runnables, w.untilSignal, cause) // Servers retire their connections too.
+	w.runnablesCancelled.fire()
 	w.warnQueues()
 	w.cfg.OnPhase(Draining)
 	w.logOpening(cause)
@@ -58,12 +59,14 @@ func (w *Window) Run(signal context.Context, start func()) Result {
 
 	// Backends stop when nothing uses them any more.
 	w.roster.await(runnables, servers)
-	w.untilBackendsStop.end(cause)
+	w.cancelAs(backends, w.untilBackendsStop, cause)
 	w.drain(backends)
 	w.drained.fire() // AfterDrain hooks run.
 
 	// Hooks have ended, so nothing is left that could send to a queue.
 	w.stopWaitingForSignal()
+	w.drain(hooks)
+	w.drain(alerts)
 	w.roster.awaitUpTo(alerts)
 
 	// Flushed: the queues have delivered or parked the rest, and have closed.

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/process"
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
 )
@@ -22,6 +23,7 @@ const (
 	// Nearly all that a request leaves is short work.
 	requestPatience = 10 * time.Second
 	// What a runnable leaves was cancelled at the signal, and some loops ignore that.
+	// It holds for what a hook leaves too.
 	runnablePatience = time.Second
 )
 
@@ -52,33 +54,44 @@ func (w *Window) newLabel(task Task, s stage) string {
 
 func (w *Window) labelPrefix(s stage) string { return w.id + strconv.Itoa(int(s)) + "/" }
 
-// sort is what the goroutines have in common that the wait counts together.
-type sort struct {
-	function string
-	patience time.Duration
+// cancelAs ends a context in a goroutine that has a stage's label. The goroutines of
+// context.AfterFunc start from there, and so are waited for. They may be leader work.
+func (w *Window) cancelAs(s stage, ctx scope, cause error) {
+	within(context.Background(), func() {
+		label := w.labelPrefix(s)
+		if s == runnables {
+			label += leaderMark
+		}
+		process.Label(context.Background(), label, "")
+		ctx.end(cause)
+	})
+	w.roster.update(func() { w.roster.leftAt[s] = w.census.Mark() })
 }
 
-// countWork counts the goroutines that do the program's work, and whose label is wanted.
-func countWork(all []process.Goroutines, wanted func(label string) bool) map[sort]int {
-	counts := map[sort]int{}
+// work counts goroutines by their function. That is "" for those that have not begun.
+type work map[string]int
+
+// workOf returns the goroutines that do the program's work, and whose label is wanted.
+func workOf(all []process.Goroutines, wanted func(label string) bool) work {
+	counts := work{}
 	for _, g := range all {
 		if g.IsWork && wanted(g.Label) {
-			patience := runnablePatience
-			if strings.Contains(g.Label, serverMark) {
-				patience = requestPatience
-			}
-			counts[sort{g.Func, patience}] += g.Count
+			counts[g.Func] += g.Count
 		}
 	}
 	return counts
 }
 
-// watchWork calls enough with the counts, at once and then again and again, until it
-// returns true or ctx ends.
-func (w *Window) watchWork(ctx context.Context, wanted func(label string) bool, enough func(map[sort]int) bool) {
+func (w work) functions() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(w)), func(f string) bool { return f == "" })
+}
+
+// watch calls enough with a profile from after the mark, and then with newer ones, until
+// it returns true or ctx ends.
+func (w *Window) watch(ctx context.Context, mark int64, enough func([]process.Goroutines) bool) {
 	runtime.Gosched() // Those that are about to end, or to begin, can do so.
 	pause := firstPollInterval
-	for all := w.census.Now(); !enough(countWork(all, wanted)); all = w.census.Recent() {
+	for all := w.census.Since(mark); !enough(all); all = w.census.Recent() {
 		if sleep.For(ctx, pause) != nil {
 			return
 		}
@@ -86,31 +99,60 @@ func (w *Window) watchWork(ctx context.Context, wanted func(label string) bool, 
 	}
 }
 
+// progress tells whether some goroutines keep ending.
+type progress struct {
+	patience time.Duration
+	lastEnd  time.Time
+	before   work
+	ids      map[string]bool // They are from a while after lastEnd, or nil.
+}
+
+// goesOn takes the newest counts, and reports whether the goroutines are worth waiting for.
+func (p *progress) goesOn(now work) bool {
+	ended := false
+	for function, count := range p.before {
+		ended = ended || now[function] < count
+	}
+	p.before = now
+	// In a pool a new goroutine takes the place of each that ends, and the counts stand
+	// still. Only their numbers show that, and those cost too much to read every time.
+	switch still := time.Since(p.lastEnd); {
+	case len(now) == 0 || p.patience == 0:
+		return false
+	case ended || still < p.patience/10:
+	case p.ids == nil:
+		p.ids = process.GoroutineIDs(now.functions())
+	case still >= p.patience:
+		left := process.GoroutineIDs(now.functions())
+		if ended = slices.ContainsFunc(slices.Collect(maps.Keys(p.ids)), func(id string) bool { return !left[id] }); !ended {
+			p.patience = 0 // It has run out, while others may still be waited for.
+			return false
+		}
+	}
+	if ended {
+		p.lastEnd, p.ids = time.Now(), nil
+	}
+	return true
+}
+
 // awaitUndeclared waits for the goroutines that the tasks of a stage have left. It
 // never waits past the stage's cut.
 func (w *Window) awaitUndeclared(s stage) {
-	if !w.roster.hasHadWork(s) {
+	mark, hadWork := w.roster.pastWork(s)
+	if !hadWork {
 		return
 	}
 	ctx, gone := w.untilCut[s], false
 	inStage := func(label string) bool { return strings.HasPrefix(label, w.labelPrefix(s)) }
+	ofRequests := func(label string) bool { return inStage(label) && strings.Contains(label, serverMark) }
+	ofOthers := func(label string) bool { return inStage(label) && !ofRequests(label) }
 	returned := ctx.Err() == nil && within(ctx, func() {
-		start := time.Now()
-		lastEnd := map[time.Duration]time.Time{requestPatience: start, runnablePatience: start}
-		var before map[sort]int
-		w.watchWork(ctx, inStage, func(now map[sort]int) bool {
-			for sort, count := range before {
-				if now[sort] < count {
-					lastEnd[sort.patience] = time.Now()
-				}
-			}
-			before, gone = now, len(now) == 0
-			for sort := range now {
-				if time.Since(lastEnd[sort.patience]) < sort.patience {
-					return false
-				}
-			}
-			return true
+		requests := progress{patience: requestPatience, lastEnd: time.Now()}
+		others := progress{patience: runnablePatience, lastEnd: time.Now()}
+		w.watch(ctx, mark, func(all []process.Goroutines) bool {
+			gone = len(workOf(all, inStage)) == 0
+			first, second := requests.goesOn(workOf(all, ofRequests)), others.goesOn(workOf(all, ofOthers))
+			return !first && !second
 		})
 	})
 	if !returned || !gone {
@@ -127,8 +169,8 @@ func (w *Window) undeclaredAtExit(records []record) []Unprotected {
 	cut := slices.DeleteFunc(slices.Clone(records), func(t record) bool { return t.limit == 0 })
 	byFunc := map[string]Unprotected{}
 	for _, g := range w.census.Last() {
-		inDrain := slices.ContainsFunc([]stage{runnables, servers, backends}, func(s stage) bool { return strings.HasPrefix(g.Label, w.labelPrefix(s)) })
-		if inDrain && g.Func != "" && !slices.ContainsFunc(cut, func(t record) bool { return t.owns(g) }) {
+		awaited := slices.ContainsFunc(stagesOf(budget.Drain, budget.Hooks), func(s stage) bool { return strings.HasPrefix(g.Label, w.labelPrefix(s)) })
+		if awaited && g.Func != "" && !slices.ContainsFunc(cut, func(t record) bool { return t.owns(g) }) {
 			byFunc[g.Func] = Unprotected{Goroutine, g.Func, byFunc[g.Func].Count + g.Count, g.File}
 		}
 	}

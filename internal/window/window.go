@@ -84,14 +84,15 @@ func newScope(parent context.Context) scope {
 
 // facts are the things that become true, once each, during a shutdown.
 type facts struct {
-	opened           event
-	delayElapsed     event // It is by the clock, or because the drain delay does not apply.
-	runnablesEnded   event // Or the drain is about to be cut, and waits for them no longer.
-	requestsDrained  event
-	drained          event
-	flushed          event
-	cachesToldInTime event
-	onlyLeaseIsLeft  event
+	opened             event
+	runnablesCancelled event
+	delayElapsed       event // It is by the clock, or because the drain delay does not apply.
+	runnablesEnded     event // Or the drain is about to be cut, and waits for them no longer.
+	requestsDrained    event
+	drained            event
+	flushed            event
+	cachesToldInTime   event
+	onlyLeaseIsLeft    event
 }
 
 // New returns a window that has not opened.
@@ -110,10 +111,11 @@ func New(cfg Config) *Window {
 	}
 	w := &Window{
 		cfg: cfg, id: process.NewID() + "/", log: guard.NewLog(cfg.Log),
-		facts: facts{newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent()},
-		clock: clock{budget: cfg.Budget}, roster: newRoster(), parts: map[*Part]bool{}, hooks: newHookSet(),
+		facts: facts{newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent()},
+		clock: clock{budget: cfg.Budget}, parts: map[*Part]bool{}, hooks: newHookSet(),
 	}
 	w.holder, w.census = process.NewHolder(w), process.NewCensus(w.id)
+	w.roster = newRoster(w.census)
 	values := withOrigin(context.WithoutCancel(cfg.Values), origin{window: w})
 	w.untilSignal, w.untilBackendsStop, w.untilCachesStop, w.untilExit = newScope(values), newScope(values), newScope(values), newScope(values)
 	for s := range w.untilCut {
