@@ -369,11 +369,12 @@ func TestAForgottenQueueThatCouldNotParkChangesTheReport(t *testing.T) {
 		store := fullStore{expect.Must(dirstore.New(t.TempDir()))}
 		forgotten := expect.Must(flush.NewQueue("alerts", down, flush.QueueOptions{Store: store}))
 		expect.NoError(t, forgotten.Send("lost"))
-		// The shutdown is so long that the queue is told to park before its end.
+		// The shutdown is so long that no time is left to save.
 		s := startService(t, serve.Options{}, hook("slow", func(ctx context.Context) error { return sleep.For(ctx, 8990*time.Millisecond) }))
 		_, err := s.stop()
 		expect.NoError(t, err)
 		s.reports(t, `"outcome":"abandoned"`, `"abandoned":1`)
-		expect.Error(t, forgotten.OnShutdown(t.Context()), "abandoned")
+		down.SetError(nil)
+		expect.NoError(t, forgotten.OnShutdown(t.Context()))
 	})
 }

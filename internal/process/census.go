@@ -9,8 +9,8 @@ import (
 
 const (
 	// After a profile, the next one waits this many times as long as it will take.
-	// So a census uses at most a sixth of a core.
-	pauseFactor = 5
+	// With the garbage that profiles make, a census then uses under a fifth of a core.
+	pauseFactor = 11
 	// While the number of goroutines stays the same, profiles are this much rarer.
 	// They are still needed, because one goroutine may end as another starts.
 	quietFactor   = 3

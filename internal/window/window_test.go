@@ -227,7 +227,7 @@ func TestAbortWaitsOnlyForTheQueueAndReportsIt(t *testing.T) {
 		time.AfterFunc(s, func() { r.Abort(errBoom) })
 		result := r.run(t.Context())
 		expect.Equal(t, "took", result.Duration, 2*s)
-		expect.Equal(t, "error", result.Err.Error(), "boom\n"+`queue "alerts": 1 message(s) abandoned: boom`)
+		expect.Error(t, result.Err, "boom\n"+`queue "alerts": 1 message(s) abandoned: boom`)
 		expect.Equal(t, "logged with the window's logger", len(r.log.Errors("1 message(s) abandoned")), 1)
 		time.Sleep(time.Hour)
 	})
