@@ -182,6 +182,23 @@ func TestGoodMessagesPassManyBadOnes(t *testing.T) {
 	}
 }
 
+func TestGoodMessagesNeedNotWaitUntilEachBadOneIsTried(t *testing.T) {
+	for _, pause := range []time.Duration{0, 10 * time.Minute} {
+		run(t, fmt.Sprint("after ", pause), func(t *testing.T) {
+			sink := &service{answer: func(v int) error { return map[bool]error{true: err403}[v < 2000 || v%2 == 1] }}
+			q := newQueue(t, flush.SinkFunc[int](func(ctx context.Context, batch []flush.Item[int]) (int, error) {
+				time.Sleep(10 * time.Millisecond)
+				return sink.Deliver(ctx, batch)
+			}), flush.QueueOptions{})
+			send(t, q, upTo(2000)...)
+			pass(pause)
+			send(t, q, upTo(2100)[2000:]...)
+			pass(10 * time.Second)
+			expect.Equal(t, "arrived", len(sink.values()), 50)
+		})
+	}
+}
+
 func TestRetriesThatHangLeaveTheSinkToOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sink := answering(errHang, upTo(20)...)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -23,7 +24,7 @@ func downQueue(b *testing.B, store flush.Store, capacity int) *flush.Queue[strin
 	return newQueue(b, failingSink[string](flush.RetryAfter(errDown, time.Hour)), flush.QueueOptions{Store: store, Capacity: capacity})
 }
 
-func closeQueue(b *testing.B, q *flush.Queue[string]) {
+func closeQueue[T any](b *testing.B, q *flush.Queue[T]) {
 	ctx, cancel := context.WithTimeout(b.Context(), time.Minute)
 	defer cancel()
 	expect.NoError(b, q.OnShutdown(ctx))
@@ -59,7 +60,22 @@ func BenchmarkSync(b *testing.B) {
 	}
 }
 
-// BenchmarkOutage saves 3,600 messages one by one, which is what SyncAfter at 1 s
+// BenchmarkHealthy counts the puts and deletes that a working destination causes.
+func BenchmarkHealthy(b *testing.B) {
+	store := newStore()
+	for b.Loop() {
+		q := newQueue(b, discard, flush.QueueOptions{Store: store.plain()})
+		for range 100 {
+			send(b, q, slices.Repeat([]string{message}, 1000)...)
+			expect.NoError(b, q.Flush(b.Context()))
+		}
+		closeQueue(b, q)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(store.count("put")+store.count("delete")), "writes")
+}
+
+// BenchmarkOutage saves 3,600 messages one by one, which is what a message a second
 // does in an hour. A benchmark has no fake clock, so it leaves out the 450
 // heartbeats of 45 bytes. TestAnHourOfOutageCostsLittle has the true hour.
 func BenchmarkOutage(b *testing.B) {
@@ -83,7 +99,7 @@ func BenchmarkOutage(b *testing.B) {
 // side. Each is saved ten messages at a time, parked, picked up and delivered.
 // Memory is the live heap while everything is pending and saved, with the store's copy.
 func BenchmarkBacklog(b *testing.B) {
-	cost := func(backlogs, messages int) (nanoseconds, bytes float64) {
+	reportGrowth(b, func(backlogs, messages int) (nanoseconds, bytes float64) {
 		stores, queues := make([]*memStore, backlogs), make([]*flush.Queue[string], backlogs)
 		before, start := liveHeap(), time.Now()
 		for i := range backlogs {
@@ -113,7 +129,11 @@ func BenchmarkBacklog(b *testing.B) {
 			closeQueue(b, next)
 		}
 		return float64(took+time.Since(start)) / float64(backlogs), float64(held) / float64(backlogs)
-	}
+	})
+}
+
+// reportGrowth compares the cost of one backlog of 100,000 messages with that of one of ten of 10,000.
+func reportGrowth(b *testing.B, cost func(backlogs, messages int) (nanoseconds, bytes float64)) {
 	var times, memories []float64
 	for b.Loop() {
 		largeTime, largeMemory := cost(1, 100_000)

@@ -36,41 +36,61 @@ func mallocs() uint64 {
 	return stats.Mallocs
 }
 
-// BenchmarkSend takes turns between a queue and a buffered channel of the same
-// capacity, each with a live consumer. Neither can fill up, so no send is refused
-// or blocked. The allocations include the consumer's.
+// BenchmarkSend gives the cost of Send with a destination that takes everything at
+// once. The allocations include those of the delivery.
 func BenchmarkSend(b *testing.B) {
-	const messages = 200_000
-	for _, senders := range []int{1, 8} {
-		b.Run(fmt.Sprint("senders=", senders), func(b *testing.B) {
-			q := newQueue(b, discard, flush.QueueOptions{Capacity: messages})
-			var queued, channelled, ratios, allocs []float64
+	const messages = 50_000
+	for name, store := range map[string]flush.Store{"none": nil, "memory": newStore().plain()} {
+		b.Run("store="+name, func(b *testing.B) {
+			q := newQueue(b, discard, flush.QueueOptions{Capacity: messages, Store: store})
+			var times, allocs []float64
 			for b.Loop() {
 				before := mallocs()
-				ours := timeSenders(senders, messages, func() { _ = q.Send("message") })
-				expect.Equal(b, "Flush", q.Flush(b.Context()), nil)
+				times = append(times, timeSenders(1, messages, func() { _ = q.Send(message) }))
+				expect.NoError(b, q.Flush(b.Context()))
 				allocs = append(allocs, float64(mallocs()-before)/messages)
-
-				ch := make(chan string, messages)
-				var consumer sync.WaitGroup
-				consumer.Go(func() {
-					for open := true; open; {
-						_, open = <-ch
-					}
-				})
-				theirs := timeSenders(senders, messages, func() { ch <- "message" })
-				close(ch)
-				consumer.Wait()
-				queued, channelled, ratios = append(queued, ours), append(channelled, theirs), append(ratios, ours/theirs)
 			}
 			expect.Equal(b, "refused", q.Stats().Refused, 0)
 			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(stats.Median(queued), "ns/send")
-			b.ReportMetric(stats.Median(channelled), "ns/chan-send")
-			b.ReportMetric(stats.Median(ratios), "send/chan")
+			b.ReportMetric(stats.Median(times), "ns/send")
 			b.ReportMetric(stats.Median(allocs), "allocs/send")
 		})
 	}
+}
+
+// BenchmarkSetAside compares one backlog of 100,000 messages with the mean of ten of
+// 10,000, when the destination refuses every tenth. The time ends when the others
+// have arrived. Memory is the live heap once the refused ones are set aside.
+func BenchmarkSetAside(b *testing.B) {
+	reportGrowth(b, func(backlogs, messages int) (nanoseconds, bytes float64) {
+		queues, held := make([]*flush.Queue[int], backlogs), liveHeap()
+		var took time.Duration
+		for i := range queues {
+			start, lastArrived := time.Now(), make(chan struct{})
+			good := messages - messages/10 // Only the one worker counts this down.
+			queues[i] = newQueue(b, flush.SinkFunc[int](func(_ context.Context, batch []flush.Item[int]) (int, error) {
+				if batch[0].Value%10 == 0 {
+					return 0, err400
+				}
+				if good--; good == 0 {
+					close(lastArrived)
+				}
+				return 1, nil
+			}), flush.QueueOptions{Capacity: messages})
+			send(b, queues[i], upTo(messages)...)
+			<-lastArrived
+			took += time.Since(start)
+		}
+		for _, q := range queues {
+			_ = q.Flush(b.Context()) // It fails if a message is set aside while it waits.
+		}
+		held = liveHeap() - held
+		for _, q := range queues {
+			closeQueue(b, q)
+			expect.Equal(b, "rejected at the stop", q.Stats().Rejected, int64(messages/10))
+		}
+		return float64(took) / float64(backlogs), float64(held) / float64(backlogs)
+	})
 }
 
 // BenchmarkDrain compares the time to deliver a backlog of 100,000 with the mean

@@ -47,7 +47,7 @@ func ExampleQueue() {
 		}
 		return len(batch), nil
 	})
-	alerts, err := flush.NewQueue("alerts", sink, flush.QueueOptions{})
+	alerts, err := flush.NewQueue("shop-alerts", sink, flush.QueueOptions{})
 	if err != nil {
 		log.Panic(err)
 	}
@@ -75,8 +75,8 @@ func (n *Notifier) OnShutdown(ctx context.Context) error {
 }
 
 func Example_oneQueueEach() {
-	chat, _ := flush.NewQueue("chat", rateLimited, flush.QueueOptions{})
-	pager, _ := flush.NewQueue("pager", printTo("pager"), flush.QueueOptions{})
+	chat, _ := flush.NewQueue("shop-chat", rateLimited, flush.QueueOptions{})
+	pager, _ := flush.NewQueue("shop-pager", printTo("pager"), flush.QueueOptions{})
 	notifier := &Notifier{chat, pager}
 	_ = notifier.Notify("disk full")
 
@@ -86,7 +86,7 @@ func Example_oneQueueEach() {
 	}
 	// Output:
 	// pager: disk full
-	// queue "chat": 1 message(s) abandoned
+	// queue "shop-chat": 1 message(s) abandoned
 }
 
 // What one process cannot deliver in time, the next one does.
@@ -98,19 +98,73 @@ func Example_handOver() {
 		log.Panic(err)
 	}
 
-	old, _ := flush.NewQueue("alerts", rateLimited, flush.QueueOptions{Store: store})
+	old, _ := flush.NewQueue("shop-alerts", rateLimited, flush.QueueOptions{Store: store})
 	_ = old.Send("disk full")
 	err = old.Start(signalled())
 	fmt.Println("parked:", old.Stats().Parked, err)
 
-	next, _ := flush.NewQueue("alerts", printTo("next pod"), flush.QueueOptions{Store: store})
-	for next.Stats().Delivered == 0 {
-		time.Sleep(time.Millisecond)
-	}
-	_ = next.Start(signalled())
+	next, _ := flush.NewQueue("shop-alerts", printTo("next pod"), flush.QueueOptions{Store: store})
+	_ = next.OnShutdown(context.Background())
 	// Output:
 	// parked: 1 <nil>
 	// next pod: disk full
+}
+
+// A panic or os.Exit runs no shutdown, so the program must wait for its last message.
+func ExampleQueue_Flush() {
+	alerts, _ := flush.NewQueue("shop-alerts", printTo("chat"), flush.QueueOptions{})
+	lastWords := func(text string) {
+		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+		defer cancel()
+		if err := errors.Join(alerts.Send(text), alerts.Flush(ctx)); err != nil {
+			log.Print(err)
+		}
+	}
+	lastWords("the database is corrupt") // then os.Exit(1), or panic
+	// Output: chat: the database is corrupt
+}
+
+func listRejected(ctx context.Context, store flush.Store) error {
+	keys, err := store.List(ctx, "shop-orders/rejected")
+	for _, key := range keys {
+		blob, err := store.Get(ctx, "shop-orders/rejected", key)
+		if err != nil {
+			return err
+		}
+		fmt.Printf("%s\n", blob)
+	}
+	return err
+}
+
+func replayRejected(ctx context.Context, store flush.Store, sink flush.Sink[string]) error {
+	replay, err := flush.NewQueue("shop-orders/rejected", sink, flush.QueueOptions{Store: store})
+	if err != nil {
+		return err
+	}
+	return replay.OnShutdown(ctx)
+}
+
+// Messages that have failed for an hour are in the store, under another queue name.
+func Example_rejected() {
+	dir, _ := os.MkdirTemp("", "parked")
+	defer os.RemoveAll(dir)
+	store, err := dirstore.New(dir)
+	if err != nil {
+		log.Panic(err)
+	}
+	ctx := context.Background()
+	_ = store.Put(ctx, "shop-orders/rejected", "1798192800000000000-k3vq7zt2m5xa4bcd", // as a queue would
+		[]byte(`{"version":1,"crc32":2125722162,"messages":[{"id":"k3vq7zt2m5xa4bcd-1","time":"2026-12-25T10:00:00Z","value":"order 17"}]}`))
+
+	fmt.Println(listRejected(ctx, store))
+	fmt.Println(replayRejected(ctx, store, printTo("replayed")))
+	fmt.Println(listRejected(ctx, store))
+	// Output:
+	// {"version":1,"crc32":2125722162,"messages":[{"id":"k3vq7zt2m5xa4bcd-1","time":"2026-12-25T10:00:00Z","value":"order 17"}]}
+	// <nil>
+	// replayed: order 17
+	// <nil>
+	// <nil>
 }
 
 // A handler answers 202 only when a kill can no longer lose the order.
@@ -122,7 +176,7 @@ func ExampleQueue_Sync() {
 		log.Panic(err)
 	}
 
-	orders, err := flush.NewQueue("orders", rateLimited, flush.QueueOptions{Store: store, SyncAfter: time.Second})
+	orders, err := flush.NewQueue("shop-orders", rateLimited, flush.QueueOptions{Store: store})
 	if err != nil {
 		log.Panic(err)
 	}
@@ -184,7 +238,7 @@ func (s *Shop) OnShutdown(ctx context.Context) error {
 }
 
 func ExampleAfterDrain_databasePool() {
-	receipts, _ := flush.NewQueue("receipts", printTo("mail"), flush.QueueOptions{})
+	receipts, _ := flush.NewQueue("shop-receipts", printTo("mail"), flush.QueueOptions{})
 	shop := &Shop{DB: sql.OpenDB(nil), Receipts: receipts} // with your driver's connector
 	_ = shop.Receipts.Send("order 17")
 

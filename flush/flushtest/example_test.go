@@ -15,7 +15,7 @@ type App struct{ Alerts *flush.Queue[string] }
 func (a *App) OnShutdown(ctx context.Context) error { return a.Alerts.OnShutdown(ctx) }
 
 func newAppWithBacklog(t *testing.T, sink flush.Sink[string], messages int) *App {
-	alerts, err := flush.NewQueue("alerts", sink, flush.QueueOptions{})
+	alerts, err := flush.NewQueue("shop-alerts", sink, flush.QueueOptions{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -37,7 +37,7 @@ func TestCleanupFitsTenSeconds(t *testing.T) {
 
 func ExampleShutdown() {
 	sink := &flushtest.Sink[string]{}
-	alerts, _ := flush.NewQueue("alerts", sink, flush.QueueOptions{})
+	alerts, _ := flush.NewQueue("shop-alerts", sink, flush.QueueOptions{})
 	_ = alerts.Send("disk almost full")
 
 	err := flushtest.Shutdown(10*time.Second, &App{alerts})

@@ -2,11 +2,10 @@ package main
 
 // queueScenarios judge the Go benchmarks of the queue and its stores.
 var queueScenarios = []scenario{
-	{"send", 20, goBenchmarks(
-		goBenchmark{"flush", "Send", 101, []metricRow{
-			{"send/chan", "Send: cost, times that of a channel send", "%.2f", atMost(2)},
-			// Send itself allocates nothing. What is left is the share of each batch.
-			{"allocs/send", "Send: allocations", "%.2f", atMost(0.1)},
+	{"send", 10, goBenchmarks(
+		goBenchmark{"flush", "Send", 21, []metricRow{
+			{"ns/send", "Send: cost, ns", "%.0f", nil},
+			{"allocs/send", "Send: allocations, with those of the delivery", "%.1f", nil},
 		}},
 	)},
 	{"sync", 80, goBenchmarks(
@@ -19,13 +18,20 @@ var queueScenarios = []scenario{
 			{"x-bbolt", "Sync, 1 sender: messages a second, times those of bbolt", "%.2f", nil},
 		}},
 	)},
-	{"backlog", 35, goBenchmarks(
-		goBenchmark{"flush", "Drain", 21, []metricRow{
+	{"backlog", 60, goBenchmarks(
+		goBenchmark{"flush", "Drain", 9, []metricRow{
 			{"100k/10k", "Time to deliver 100,000 messages, times that of 10,000", "%.1f", atMost(12)},
 		}},
 		goBenchmark{"flush", "Backlog", 5, []metricRow{
 			{"time-100k/10k", "The same, through the store", "%.1f", atMost(12)},
 			{"memory-100k/10k", "Memory for 100,000 saved messages, times that for 10,000", "%.1f", atMost(12)},
+		}},
+		goBenchmark{"flush", "SetAside", 5, []metricRow{
+			{"time-100k/10k", "Time for 100,000 messages of which a tenth are set aside, times that for 10,000", "%.1f", atMost(12)},
+			{"memory-100k/10k", "Memory for the same", "%.1f", atMost(12)},
+		}},
+		goBenchmark{"flush", "Healthy", 1, []metricRow{
+			{"writes", "Writes to the store for 100,000 messages to a healthy destination", "%.0f", atMost(0)},
 		}},
 		goBenchmark{"flush", "Outage", 1, []metricRow{
 			{"blobs", "Blobs in the store after an hour of outage", "%.0f", atMost(100)},

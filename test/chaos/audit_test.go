@@ -3,11 +3,9 @@
 package chaos
 
 import (
-	"strings"
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/test/chaos/internal/replica"
 )
 
 // history is everything that the replicas reported about one message.
@@ -43,7 +41,7 @@ func (f *fleet) audit() (sum totals) {
 	missing, ids := map[*process]int64{}, map[string]string{}
 	for value, h := range messages {
 		switch {
-		case !h.accepted || strings.Contains(value, replica.PoisonMark):
+		case !h.accepted:
 		case h.deliveries == 0 && h.confirmed:
 			f.t.Errorf("%s was confirmed by Sync and then lost", value)
 		case h.deliveries == 0 && h.parked:

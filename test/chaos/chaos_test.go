@@ -120,7 +120,7 @@ func TestSlowTroubles(t *testing.T) {
 // A living replica watches the other one die, and must wait for the real expiry.
 func testKillAfterSyncAfter(t *testing.T, f *fleet) {
 	f.realExpiry = true
-	p := f.start(plan{Send: 30, SyncAfter: time.Second})
+	p := f.start(plan{Send: 30})
 	survivor := f.start(plan{SinkTakes: -1})
 	f.awaitEvent(p, "alive")
 	expect.Equal(t, "deliveries while the owner lives", len(survivor.all("deliver")), 0)
@@ -155,8 +155,8 @@ func testEverythingRefused(_ *testing.T, f *fleet) {
 	f.park(plan{Send: 30})
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL, syscall.SIGTERM} {
 		p := f.start(plan{Outage: replica.Refusing})
-		if !p.await(patience, func() bool { return len(p.all("outage")) > 30 }) {
-			f.t.Errorf("%s did not try every message", p.plan.Name)
+		if !p.await(patience, func() bool { return len(p.all("outage")) > 10 }) {
+			f.t.Errorf("%s did not try other messages", p.plan.Name)
 		}
 		f.stop(p, signal)
 	}
@@ -168,9 +168,14 @@ func testPoison(status int) func(*testing.T, *fleet) {
 	return func(t *testing.T, f *fleet) {
 		f.park(plan{Send: 40, Poison: status})
 		f.stop(f.start(plan{SinkTakes: -1, KillAfter: "poison 1"}), 0)
-		f.drain(plan{})
-		if sum := f.audit(); sum.Kills != 1 || sum.HandedOver != 39 || sum.Rejected != 1 {
-			t.Errorf("want 1 kill, 39 messages handed over and 1 rejected; got %+v", sum)
+		p := f.start(plan{SinkTakes: -1})
+		if !p.await(patience, func() bool { return p.delivered("replica-0/39") }) {
+			t.Error("the last message did not get past the one that fails")
+		}
+		f.stop(p, syscall.SIGTERM)
+		f.drain(plan{TakesPoison: true})
+		if sum := f.audit(); sum.Kills != 1 || sum.HandedOver != 40 || sum.Rejected != 0 {
+			t.Errorf("want 1 kill, 40 messages handed over and none rejected; got %+v", sum)
 		}
 	}
 }
@@ -218,7 +223,7 @@ func calmPlan(rng *rand.Rand) plan {
 		Seed: rng.Uint64(), Send: rng.IntN(30), Sync: rng.IntN(2) == 0, SyncAfter: time.Duration(rng.IntN(2)) * 20 * time.Millisecond,
 		SinkTakes: []int{-1, 0, 3, 12, 40}[rng.IntN(5)], SlowStore: rng.IntN(4) == 0,
 	}
-	if p.SinkTakes == 0 && p.Send > 1 && rng.IntN(2) == 0 {
+	if p.SinkTakes == 0 && rng.IntN(2) == 0 {
 		p.Outage = replica.Refusing
 	}
 	return p

@@ -255,7 +255,7 @@ func (l *Ledger[P]) failed(m *Message[P], call *Call[P], a Answer, now time.Time
 	d.width = max(d.width-1, 1)
 	d.retries.restUntil = now.Add(restFactor * (now.Sub(call.Began) + a.Wait))
 	if inLine {
-		d.stall.add(m)
+		d.stall.add(m, call.Began)
 	}
 	switch {
 	case l.shouldGiveUp(m, now):

@@ -17,12 +17,18 @@ const (
 	firstShutdownPause   = 50 * time.Millisecond
 	longestShutdownPause = 400 * time.Millisecond
 
-	// A round tries two messages from the front of the line. But a few bad ones may
-	// stand together, so a stall tries its first minReach without a pause, and up to
-	// maxReach while messages are known to fail on their own.
-	perRound = 2
-	minReach = 10
-	maxReach = 256
+	// A round tries two messages from the front of the line, and one from its back.
+	// But a few bad ones may stand together, so a stall tries its first minReach
+	// without a pause, and up to maxReach while messages are known to fail on their own.
+	fromFront = 2
+	minReach  = 10
+	maxReach  = 256
+	// slowSearch is how long it may take to find a good message at the back, before
+	// the next search starts there. That gives up the order of those messages.
+	slowSearch = time.Second
+
+	// While messages are refused, a new one waits at most this long for the next round.
+	longestWaitIfRefused = 4 * time.Second
 )
 
 // stall is the time from a failure in the line until a message arrives. It goes
@@ -30,22 +36,29 @@ const (
 // a few others. So an outage costs few calls, and the line keeps its order.
 type stall[P any] struct {
 	err        error // It is the last failure.
+	began      time.Time
 	firstRound int64 // Rounds are numbered through all stalls.
 	tried      int   // So many different messages have failed.
+	backFirst  bool
+	newestSeen int64 // It is the sequence number of the last message before the last pause.
 	pauses     int
 	cuts       int
 
-	round                   int64
-	failed                  []*Message[P] // These have failed in this round.
-	triedRetry, triedNewest bool
-	pausedAt, pausedUntil   time.Time
+	round                 int64
+	failed                []*Message[P] // These have failed in this round.
+	fromBack              int           // So many were taken from the back of the line.
+	triedRetry            bool
+	pausedAt, pausedUntil time.Time
 }
 
 func (s *stall[P]) hasTried(m *Message[P]) bool {
 	return m.trouble != nil && m.trouble.round >= s.firstRound
 }
 
-func (s *stall[P]) add(m *Message[P]) {
+func (s *stall[P]) add(m *Message[P], began time.Time) {
+	if s.tried == 0 {
+		s.began = began
+	}
 	if !s.hasTried(m) {
 		s.tried++
 	}
@@ -55,7 +68,7 @@ func (s *stall[P]) add(m *Message[P]) {
 
 func (s *stall[P]) nextRound() {
 	s.round++
-	s.failed, s.triedRetry, s.triedNewest, s.pausedAt = nil, false, false, time.Time{}
+	s.failed, s.fromBack, s.triedRetry, s.pausedAt = nil, 0, false, time.Time{}
 }
 
 // leastTried returns the first waiting message that has not failed in this stall,
@@ -75,7 +88,7 @@ func (s *stall[P]) leastTried(messages iter.Seq[*Message[P]]) (least *Message[P]
 
 // chooseInStall returns the next message of the round, or else when its pause ends.
 func (l *Ledger[P]) chooseInStall(now time.Time) (*Message[P], time.Time) {
-	s, line := &l.delivery.stall, &l.delivery.line
+	s := &l.delivery.stall
 	first := s.failed[0]
 	if s.pausedAt.IsZero() {
 		if m := l.nextOfRound(now); m != nil {
@@ -86,26 +99,26 @@ func (l *Ledger[P]) chooseInStall(now time.Time) (*Message[P], time.Time) {
 			s.pausedUntil = now.Add(repairPause + rand.N(repairPause/5))
 		}
 		s.pauses++
+		s.newestSeen = l.counts.Accepted
 	}
 	// A new message need not sit out a long pause that a few bad ones have caused.
-	if line.back != nil && !s.hasTried(line.back) && !first.trouble.needsRepair && l.mayPass(first, s.pausedAt) {
-		if early := s.pausedAt.Add(doubled(firstPause, s.tried-1, patience)); early.Before(s.pausedUntil) {
+	if l.counts.Accepted > s.newestSeen && !first.trouble.needsRepair && l.mayPass(first, s.pausedAt) {
+		longest := patience
+		if first.trouble.doubt == fault.Refusal {
+			longest = longestWaitIfRefused
+		}
+		if early := s.pausedAt.Add(doubled(firstPause, s.tried-1, longest)); early.Before(s.pausedUntil) {
 			return nil, early
 		}
 	}
 	return nil, s.pausedUntil
 }
 
-// nextOfRound looks for a message that the destination takes. It may lie behind a
-// long run of bad ones, so the search goes from both ends of the line.
+// nextOfRound looks for a message that the destination takes.
 func (l *Ledger[P]) nextOfRound(now time.Time) *Message[P] {
 	d, s := &l.delivery, &l.delivery.stall
-	if l.mayPass(s.failed[0], now) && !s.triedNewest {
-		from := d.line.oldestFirst()
-		if len(s.failed) >= perRound && s.tried >= min(minReach+2*len(d.retries.heap), maxReach) {
-			from, s.triedNewest = d.line.newestFirst(), true
-		}
-		if m := s.leastTried(from); m != nil {
+	if l.mayPass(s.failed[0], now) {
+		if m := l.searchLine(); m != nil {
 			return m
 		}
 	}
@@ -114,6 +127,27 @@ func (l *Ledger[P]) nextOfRound(now time.Time) *Message[P] {
 	}
 	s.triedRetry = true
 	return d.retries.takeDue(now)
+}
+
+// searchLine goes from both ends, because good messages may lie behind a long run
+// of bad ones.
+func (l *Ledger[P]) searchLine() *Message[P] {
+	d, s := &l.delivery, &l.delivery.stall
+	inReach := s.tried < min(minReach+2*len(d.retries.heap), maxReach)
+	if s.fromBack == 0 && (len(s.failed) < fromFront || inReach && !s.backFirst) {
+		return s.leastTried(d.line.oldestFirst())
+	}
+	m := s.leastTried(d.line.newestFirst())
+	if m == nil {
+		return nil
+	}
+	// A refusal says little of the next message, so a round tries several that are new.
+	worthTrying := s.failed[0].trouble.doubt == fault.Refusal && m.seq > s.newestSeen && s.fromBack < minReach
+	if s.fromBack > 0 && !inReach && !worthTrying {
+		return nil
+	}
+	s.fromBack++
+	return m
 }
 
 // mayPass reports whether later messages may go before one that has failed.
@@ -141,7 +175,9 @@ func (l *Ledger[P]) endStall(now time.Time) {
 			l.retryLater(m, now)
 		}
 	}
-	d.stall = stall[P]{firstRound: d.stall.round + 1, round: d.stall.round + 1}
+	s := &d.stall
+	backFirst := s.fromBack > 0 && (s.backFirst || now.Sub(s.began) > slowSearch)
+	*s = stall[P]{firstRound: s.round + 1, round: s.round + 1, backFirst: backFirst}
 }
 
 // pause returns the pause that follows so many others.

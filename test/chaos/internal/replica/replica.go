@@ -43,10 +43,11 @@ type Plan struct {
 	Send      int  // messages of its own
 	Sync      bool // it calls Sync after each
 	SyncAfter time.Duration
-	Poison    int // if not 0, every sink answers this status to its tenth message
+	Poison    int // if not 0, a sink without TakesPoison answers this status to its tenth message
 
-	SinkTakes int // messages before the outage; negative for no outage
-	Outage    Outage
+	SinkTakes   int // messages before the outage; negative for no outage
+	Outage      Outage
+	TakesPoison bool
 
 	SlowStore   bool    // a call takes 70 to 300 ms
 	RefusalRate float64 // of calls that fail and have no effect
@@ -68,7 +69,6 @@ type Event struct {
 // Replica is the state that a child's sink and store share.
 type Replica struct {
 	Plan
-	allSent chan struct{}
 
 	mu     sync.Mutex
 	rng    *rand.Rand
@@ -77,7 +77,7 @@ type Replica struct {
 
 // New reads the plan from [PlanVar].
 func New() *Replica {
-	r := &Replica{allSent: make(chan struct{}), counts: map[string]int{}}
+	r := &Replica{counts: map[string]int{}}
 	check(json.Unmarshal([]byte(os.Getenv(PlanVar)), &r.Plan))
 	r.rng = rand.New(rand.NewPCG(r.Seed, 0))
 	return r
@@ -110,7 +110,6 @@ func (r *Replica) Run(opts flush.QueueOptions) {
 }
 
 func (r *Replica) send(q *flush.Queue[string]) {
-	defer close(r.allSent)
 	for i := range r.Send {
 		value, before := fmt.Sprintf("%s/%d", r.Name, i), time.Now()
 		if i == 9 && r.Poison != 0 {

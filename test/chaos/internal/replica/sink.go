@@ -46,6 +46,7 @@ func (s *sink) Deliver(ctx context.Context, batch []flush.Item[string]) (int, er
 		n = min(n, s.takes)
 	}
 	switch i := slices.IndexFunc(batch[:n], func(item flush.Item[string]) bool { return strings.Contains(item.Value, PoisonMark) }); {
+	case s.TakesPoison:
 	case i == 0:
 		_, text, _ := strings.Cut(batch[0].Value, PoisonMark)
 		status, err := strconv.Atoi(text)
@@ -69,7 +70,6 @@ func (s *sink) outage(ctx context.Context, batch []flush.Item[string]) error {
 	case Silent:
 		return errors.New("outage")
 	case Refusing:
-		<-s.allSent // a lone message would rightly be rejected
 		return answer(ctx, batch, http.StatusBadRequest)
 	}
 	return flush.RetryAfter(errors.New("outage"), time.Hour)
