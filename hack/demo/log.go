@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"encoding/json"
-	"fmt"
 	"io"
 	"strings"
 	"sync"
@@ -38,8 +37,9 @@ func (l *operatorLog) read(r io.Reader) {
 
 func (l *operatorLog) note(text string) {
 	var entry struct {
-		Level, Msg, Error, Ceiling, DrainDelay string
-		Queues                                 []string
+		Level, Msg, Error, Queue, Ceiling, DrainDelay string
+		Count                                         int
+		Queues                                        []string
 	}
 	if json.Unmarshal([]byte(text), &entry) != nil {
 		l.line.say("operator", "prints %s", strings.TrimSpace(text))
@@ -61,9 +61,8 @@ func (l *operatorLog) note(text string) {
 		}
 	case entry.Level == "error":
 		l.line.say("operator", "ERROR   %s: %s", entry.Msg, entry.Error)
-		var n int
-		if _, err := fmt.Sscanf(entry.Msg, "%d message(s) abandoned", &n); err == nil {
-			l.account.abandoned += n
+		if entry.Queue == chatQueue && strings.HasSuffix(entry.Msg, "abandoned") {
+			l.account.abandoned += entry.Count
 		}
 	}
 }
