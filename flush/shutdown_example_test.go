@@ -11,6 +11,7 @@ import (
 	"github.com/lastcall-k8s/lastcall/serve"
 )
 
+// leaderboard is state that requests change.
 type leaderboard struct{}
 
 func (*leaderboard) OnShutdown(context.Context) error {
@@ -31,8 +32,8 @@ func ExampleAfterFlush() {
 	options := serve.Options{Logger: logr.FromSlogHandler(slog.DiscardHandler)}
 
 	err := serve.Run(signal, options,
+		flush.NewRunnable("scores", flush.AfterDrain(&leaderboard{})),
 		flush.NewRunnable("pool", flush.AfterFlush(&database{})),
-		flush.NewRunnable("scores", &leaderboard{}),
 	)
 	fmt.Println(err)
 	// Output:

@@ -19,7 +19,8 @@ import (
 func runChecklist(s settings, shutdown lastcall.Options) error {
 	webhookOptions := webhookserver.Options{Host: "127.0.0.1", Port: s.webhookPort, CertDir: s.certDir}
 	webhookOptions.WaitForCert = true
-	options := managerOptions(s, webhookserver.New(webhookOptions))
+	webhookServer := webhookserver.New(webhookOptions)
+	options := managerOptions(s, webhookServer)
 	options.LeaderElectionReleaseOnCancel = true
 	mgr, err := lastcall.New(ctrl.GetConfigOrDie(), options, shutdown)
 	if err != nil {
@@ -30,12 +31,11 @@ func runChecklist(s settings, shutdown lastcall.Options) error {
 		return err
 	}
 
-	certDir := webhookOptions.CertDir
+	certDir := webhookServer.Options().CertDir
 
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /alerts/{name}", func(w http.ResponseWriter, r *http.Request) {
-		alert := r.PathValue("name")
-		flush.Go(r.Context(), "notify", func(ctx context.Context) error { return n.notify(ctx, alert) })
+		go n.notify(context.Background(), r.PathValue("name")) //nolint:errcheck // Nobody reads its error.
 		w.WriteHeader(http.StatusAccepted)
 	})
 	httpServer := &http.Server{Addr: s.httpAddr, Handler: mux}
