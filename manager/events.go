@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/record"
 	ctrl "sigs.k8s.io/controller-runtime"
 
+	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/eventqueue"
 	"github.com/lastcall-k8s/lastcall/internal/window"
@@ -76,7 +77,7 @@ type eventQueues struct {
 
 func newEventQueues(stock ctrl.Manager, log logr.Logger, w *window.Window) *eventQueues {
 	config := func(name string) eventqueue.Config {
-		return eventqueue.Config{Name: name, REST: stock.GetConfig(), BestEffort: true}
+		return eventqueue.Config{Name: name, REST: stock.GetConfig(), Options: flush.QueueOptions{Logger: w.PlainLog()}, BestEffort: true}
 	}
 	return &eventQueues{
 		log: log,

@@ -179,6 +179,24 @@ func TestTheAlertAboutALostLeaseArrives(t *testing.T) {
 	}
 }
 
+func TestAfterALostLeaseQueuesAcceptAsLongAsTheProcessLives(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		lease := newLease()
+		r := newRig(t, lease.options("old"), manager.Options{})
+		alerts, sink := r.addAlerts()
+		r.add(worker{"everywhere", false, func(ctx context.Context) error {
+			<-ctx.Done()
+			// The API hangs, so this Event holds the exit.
+			r.GetEventRecorderFor("orders").Event(numberedPod("shop", 1), corev1.EventTypeNormal, "Stopping", "") //nolint:staticcheck // Either recorder does.
+			time.AfterFunc(time.Second, func() { expect.NoError(t, alerts.Send("late")) })
+			return nil
+		}}).start()
+		lease.giveTo("new")
+		expect.Error(t, r.exitsAfter(lossTakes+2*time.Second), "leader election lost")
+		expect.Equal(t, "delivered", len(sink.Values()), 1)
+	})
+}
+
 func TestOnShutdownOfARunnableThatNeverStarted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		lease, saved := newLease(), newMoment()
@@ -188,6 +206,18 @@ func TestOnShutdownOfARunnableThatNeverStarted(t *testing.T) {
 		r.start().signal().exitsCleanlyAfter(0)
 		expect.Equal(t, "it saved", happened(saved), false)
 		r.wantOutcome("hook", manager.OutcomeSkipped)
+	})
+}
+
+func TestASignalDuringTheStartNamesTheHooksThatRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		saved := newMoment()
+		r := newRig(t, ctrl.Options{}, manager.Options{})
+		r.add(greedyCluster{worker{"remote", false, stopsIn(0)}, neverSynced{}},
+			hook("plain", takes(0)), &saver{worker{"rows", false, stopsIn(0)}, saved.mark})
+		r.start().signal().exitsCleanlyAfter(0)
+		r.logsOnce("the start has not finished", `"hooks"=["plain"]`)
+		expect.Equal(t, "the part that never started has saved", happened(saved), false)
 	})
 }
 

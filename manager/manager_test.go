@@ -157,7 +157,9 @@ func TestCacheIsBlamedOnlyIfItHadTimeToStop(t *testing.T) {
 			alerts, sink := r.addAlerts()
 			sink.SetDelay(tc.send)
 			r.add(greedyCluster{worker{"remote", false, stopsIn(tc.stop)}, r.GetCache()}).start()
-			synctest.Wait()
+			// From the first call the queue learns that such a slow one does not hang.
+			expect.NoError(t, alerts.Send("first"))
+			time.Sleep(ceiling)
 			expect.NoError(t, alerts.Send("last"))
 			err := r.signal().exitsAfter(ceiling)
 			_, lost := errors.AsType[*flush.AbandonedError](err)

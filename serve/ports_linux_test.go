@@ -1,6 +1,7 @@
 package serve_test
 
 import (
+	"fmt"
 	"net"
 	"net/http"
 	"testing"
@@ -25,4 +26,5 @@ func TestAnUnprotectedPortIsNamedOnce(t *testing.T) {
 	s.signal()
 	expect.NoError(t, <-s.done)
 	expect.Equal(t, "lines for the protected, the early and the late port", [3]int{named(protected), named(early), named(late)}, [3]int{0, 1, 1})
+	s.reports(t, `{"lastcall":1,"outcome":"finished"`, fmt.Sprintf(`{"kind":"port","name":"%d"}`, late.Addr().(*net.TCPAddr).Port))
 }

@@ -165,14 +165,16 @@ func (h *Holder) SharePlan() {
 	}
 }
 
-// Divide begins a round. Of that round's queues it returns those that the shutdown
-// must close, and those that it has passed to another, which may still send to them.
+// Divide begins a round, and any before it that was left out. Of their queues it returns
+// those that the shutdown must close, and those that it has passed to another, which
+// may still send to them.
 func (h *Holder) Divide(round Round) (own, passedOn []*Queue) {
 	holders.Lock()
 	defer holders.Unlock()
-	h.closing = round
+	done := h.closing
+	h.closing = max(done, round)
 	for _, q := range slices.SortedFunc(maps.Keys(h.queues), func(a, b *Queue) int { return h.queues[a].order - h.queues[b].order }) {
-		if roundOf(q) != round {
+		if roundOf(q) <= done || roundOf(q) > round {
 			continue
 		}
 		if next := h.nextHolder(q); next != nil && next.hold(q) {

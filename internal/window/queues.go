@@ -88,6 +88,12 @@ func (w *Window) newQueueCloser() *queueCloser { return &queueCloser{window: w} 
 // flushes the rest.
 func (c *queueCloser) close(round process.Round) {
 	w := c.window
+	first := round == process.BeforeLastHooks
+	if w.clock.read().budget.Abort > 0 {
+		// No hook is left, and goroutines that were not waited for may still send. So
+		// all queues stay open as long as any keeps the process alive.
+		round = process.AfterLastHooks
+	}
 	own, passedOn := w.holder.Divide(round)
 	var wg sync.WaitGroup
 	for _, q := range passedOn {
@@ -96,7 +102,7 @@ func (c *queueCloser) close(round process.Round) {
 			_ = q.Flush(w.untilCut[alerts]) // The window that closes it reports any loss.
 		})
 	}
-	if round == process.BeforeLastHooks {
+	if first {
 		c.finishTogether(own)
 	}
 	results := make([]closedQueue, len(own))

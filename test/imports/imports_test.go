@@ -42,6 +42,7 @@ var layers = [][]string{
 	{"./internal/httpdrain", "./internal/grpcdrain", "./internal/report"},
 	{"./internal/window"},
 	{"./internal/process"},
+	{"./internal/budget", "./internal/guard"},
 	{"./internal"},
 }
 
@@ -62,6 +63,21 @@ func TestImportsPointOneWay(t *testing.T) {
 	}
 }
 
+// What only the programs use belongs in cmd/internal.
+func TestTheLibraryUsesEveryInternalPackage(t *testing.T) {
+	all, used := dependencies(t, ""), map[string]bool{}
+	for pkg, deps := range all {
+		for _, dep := range deps {
+			used[dep] = used[dep] || within(pkg, "./flush", "./manager", "./serve", "./webhookserver")
+		}
+	}
+	for pkg := range all {
+		if within(pkg, "./internal") && !within(pkg, "./internal/testutil") && !used[pkg] {
+			t.Errorf("no public package uses %s", pkg)
+		}
+	}
+}
+
 func TestWhatPackagesMustNotLink(t *testing.T) {
 	kubernetes := []string{"k8s.io", "sigs.k8s.io"}
 	byTags := map[string]map[string][]string{"": dependencies(t, ""), "nokube": dependencies(t, "nokube")}
@@ -73,6 +89,12 @@ func TestWhatPackagesMustNotLink(t *testing.T) {
 		{"nokube", []string{
 			"./flush", "./flush/flushtest", "./flush/httpsink", "./flush/slack", "./flush/telegram", "./flush/dirstore", "./docs/examples/service",
 		}, kubernetes},
+		// The ledger does no I/O, and the store's side knows nothing of it.
+		{"", []string{"./flush/internal/ledger"}, []string{"./flush/internal/blobs", "./internal/window", "./internal/process", "net"}},
+		{"", []string{"./flush/internal/blobs"}, []string{"./flush/internal/ledger", "./internal/window"}},
+		{"", []string{"./internal/budget"}, []string{"./internal/guard"}},
+		{"", []string{"./manager"}, []string{"mvdan.cc"}},
+		{"", []string{"./cmd/lastcall"}, append([]string{"./flush", "./manager"}, kubernetes...)},
 		// Importing the manager publishes /debug/pprof on http.DefaultServeMux.
 		{"", []string{"./webhookserver", "./docs/examples/service", "./docs/examples/webserver"}, []string{"net/http/pprof"}},
 	} {
