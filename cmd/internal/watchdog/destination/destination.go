@@ -16,9 +16,6 @@ import (
 	"github.com/lastcall-k8s/lastcall/flush"
 )
 
-// syncAfter is how long a message waits for its destination before it is saved.
-const syncAfter = time.Second
-
 // Set is all the destinations. Each has its own queue, so that one that is down
 // does not stop the others. An incident's Event is its receipt.
 type Set struct {
@@ -43,9 +40,6 @@ func New(mgr ctrl.Manager, opts *Options, installation string) (*Set, error) {
 
 	s := &Set{log: mgr.GetLogger().WithName("watchdog"), total: newReportCounter()}
 	all := &queues{mgr: mgr, log: s.log, opts: flush.QueueOptions{Store: store}}
-	if store != nil {
-		all.opts.SyncAfter = syncAfter
-	}
 	chats := []*flush.Queue[string]{addQueue(all, "telegram", telegram), addQueue(all, "slack", slack)}
 	s.chats = newFolder(func(text string) {
 		for _, chat := range chats {
@@ -82,8 +76,25 @@ func addQueue[T any](all *queues, name string, sink flush.Sink[T]) *flush.Queue[
 		return nil
 	}
 	all.log.Info("Sending reports", "destination", name)
-	all.syncs, all.err = append(all.syncs, queue.Sync), all.mgr.Add(queue)
+	sync := queue.Sync
+	if all.opts.Store == nil {
+		sync = func(ctx context.Context) error { return awaitDelivery(ctx, queue) }
+	}
+	all.syncs, all.err = append(all.syncs, sync), all.mgr.Add(queue)
 	return queue
+}
+
+// awaitDelivery is Flush, except that it does not pass over a message that is set
+// aside. With no store, such a message may yet be abandoned.
+func awaitDelivery[T any](ctx context.Context, queue *flush.Queue[T]) error {
+	accepted := queue.Stats().Accepted
+	if err := queue.Flush(ctx); err != nil {
+		return err
+	}
+	if now := queue.Stats(); now.Delivered+now.Rejected < accepted {
+		return errors.New("a report is set aside")
+	}
+	return nil
 }
 
 // sync returns nil once what has been sent is delivered or saved.
