@@ -25,11 +25,13 @@ type mistake struct {
 	text string
 }
 
-var (
-	lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-	// marker begins or ends a document. Content may follow it on the same line.
-	marker = regexp.MustCompile(`^(---|\.\.\.)(\s|$)`)
-)
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+// hasMarker reports whether a line begins or ends a document. Content may follow
+// the marker on the same line.
+func hasMarker(line string) bool {
+	return (strings.HasPrefix(line, "---") || strings.HasPrefix(line, "...")) && (len(line) == 3 || strings.ContainsAny(line[3:4], " \t\n"))
+}
 
 // documents cuts a file before parsing, so that a document with a mistake does not
 // hide those after it.
@@ -40,7 +42,7 @@ func documents(file string) iter.Seq[document] {
 		for line := range strings.Lines(lineEnds.Replace(file)) {
 			number++
 			line = strings.TrimPrefix(line, "\ufeff") // Files that are joined keep their byte order marks.
-			if marker.MatchString(line) {
+			if hasMarker(line) {
 				if text.Len() > 0 && !yield(document{first, text.String()}) {
 					return
 				}
