@@ -31,6 +31,9 @@ var (
 // machine hardly changes. The server runs alone in a child process under valgrind,
 // once for few requests and once for many, so that its start and stop cancel out.
 // The client, the kernel and the garbage collector are not counted.
+//
+// The figure for HTTP/1 with TLS flatters us. net/http reads beside every handler,
+// which we skip after a quick one, and on one core every trivial handler is quick.
 func (c Comparison) Instructions(b *testing.B, p Protocol, path string, handler http.Handler, call func(Client)) {
 	if side := os.Getenv(sideVar); side != "" {
 		r := map[string]Side{"ours": c.Ours, "peer": c.Peer}[side](b, p, path, handler)
