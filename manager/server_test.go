@@ -99,7 +99,7 @@ func TestControllerRuntimesServerKeepsItsExitCode(t *testing.T) {
 			}),
 		}})
 		w := web.Wire().Send("GET / HTTP/1.1\r\nHost: server\r\n\r\n")
-		r.signal().exitsCleanlyAfter(ceiling / 10 * 9)
+		r.signal().exitsCleanlyAfter((ceiling - ceiling/5) / 10 * 9) // a little before the reserve
 		w.AwaitClose()
 		r.logsOnce("Closed a connection")
 	})

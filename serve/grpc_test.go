@@ -166,3 +166,17 @@ func BenchmarkGRPCStop(b *testing.B) {
 	b.ReportMetric(float64(calls), "calls")
 	b.ReportMetric(float64(failed), "failed-calls")
 }
+
+func TestABareGoroutineOfAGRPCCallIsAwaited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var sent atomic.Bool
+		s, call := grpcInMemory(t, func(context.Context) error {
+			go func() { time.Sleep(5 * time.Second); sent.Store(true) }()
+			return nil
+		})
+		expect.NoError(t, call())
+		_, err := s.stop()
+		expect.NoError(t, err)
+		expect.Equal(t, "sent", sent.Load(), true)
+	})
+}

@@ -150,7 +150,7 @@ func TestProbes(t *testing.T) {
 		r.Client().Post("/healthz").Want(t, 200, "ok")
 		expect.NoError(t, r.StartedChecker()(nil))
 
-		r.WantExit(2*time.Second + r.IdleClientStays())
+		r.WantExitAfterIdleClient(2 * time.Second)
 		expect.Error(t, r.StartedChecker()(nil), "not reachable")
 	})
 }
@@ -197,7 +197,7 @@ func TestARegisteredStreamSaysGoodbye(t *testing.T) {
 		expect.NoError(t, resp.Err)
 		r.Signal()
 		resp.Answer().Want(t, 200, "goodbye <nil>")
-		r.WantExit(r.IdleClientStays())
+		r.WantExitAfterIdleClient(0)
 	})
 }
 

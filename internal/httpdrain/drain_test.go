@@ -45,7 +45,7 @@ func TestIdleConnectionsDoNotDelayTheExit(t *testing.T) {
 				r.start()
 				r.Client().Post("/sleep").Want(t, 200, "slept")
 				r.Signal()
-				r.WantExit(r.IdleClientStays())
+				r.WantExitAfterIdleClient(0)
 			})
 		})
 	}
@@ -225,7 +225,11 @@ func TestASilentClientCostsLittle(t *testing.T) {
 			inMemory(t, webtest.All, func(t *testing.T, r *rig) {
 				behave(r.start())
 				expect.NoError(t, r.Wait())
-				r.WantTook(0, time.Second+r.IdleClientStays())
+				if r.HTTP2 && name == "handshakes late" { // It has greeted, so it gets a GOAWAY.
+					r.WantTook(0, time.Second+webtest.AfterGoAway)
+				} else {
+					r.WantTook(0, time.Second)
+				}
 				if noise := r.Log.Lines("problem"); len(noise) > 0 {
 					t.Errorf("the drain's own close was logged: %q", noise)
 				}

@@ -353,7 +353,7 @@ func TestAPanicInAHandshakeCostsOnlyItsConnection(t *testing.T) {
 		r.Client().Post("/sleep").Want(t, 200, "slept")
 		expect.Equal(t, "log lines", len(r.Log.Errors("no such host", "program_test.go")), 1)
 		r.Signal()
-		r.WantExit(r.IdleClientStays())
+		r.WantExitAfterIdleClient(0)
 	})
 }
 

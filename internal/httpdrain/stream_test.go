@@ -35,7 +35,7 @@ func TestServerSentEventsSayGoodbye(t *testing.T) {
 		webtest.Pass(time.Minute)
 		r.Signal()
 		resp.Answer().Want(t, 200, "data: hello\n\ndata: goodbye after 0s, context <nil>\n\n")
-		r.WantExit(2*time.Second + r.IdleClientStays())
+		r.WantExitAfterIdleClient(2 * time.Second)
 	})
 }
 
@@ -198,14 +198,16 @@ func TestClosedHijackedSocketsAreForgotten(t *testing.T) {
 
 func TestAHijackedConnectionThatWasHandedOnDoesNotFailTheStop(t *testing.T) {
 	inMemory(t, webtest.HTTP1Only, func(t *testing.T, r *rig) {
-		r.handle("/chat", chat(t, webtest.Forever, func(f func()) { go f() }))
+		r.handle("/chat", func(w http.ResponseWriter, _ *http.Request) {
+			c, _, _ := w.(http.Hijacker).Hijack()
+			go func() { _, _ = io.Copy(io.Discard, c) }() // Any error is an end.
+		})
 		w := r.start().Wire().Send(upgradeRequest)
-		w.Answer().Want(t, 101, "")
 		r.Signal()
 		w.AwaitClose()
-		r.WantExit(webtest.Ceiling / 10 * 9)
+		expect.NoError(t, r.Wait())
+		r.WantTook(readerPatience, webtest.Ceiling-time.Second) // Its bytes cannot be counted, so it gets all the time there is.
 		expect.Equal(t, "log lines", len(r.Log.Lines("Closed a connection", "/chat")), 1)
-		webtest.Pass(webtest.Forever)
 	})
 }
 

@@ -19,7 +19,7 @@ const LogMessage = "Closed a connection that had no running handler and did not 
 // Wait is what a connection without a handler is waiting for.
 type Wait struct {
 	patience time.Duration
-	// mayHoldReply lets it pass the latest time for as long as it keeps moving. If
+	// mayHoldReply lets it pass the latest time for as long as it keeps its pace. If
 	// the drain is then cut, a reply is really lost, and the report says so.
 	mayHoldReply bool
 }
@@ -46,7 +46,7 @@ func (w Wait) UntilLatest() Wait {
 }
 
 const (
-	// lastPatience is all that a connection gets once the latest time has passed. It
+	// lastPatience is what a connection still gets once the latest time has passed. It
 	// lets the reply of a handler that has just returned leave.
 	lastPatience = 50 * time.Millisecond
 
@@ -59,6 +59,7 @@ type Watch struct {
 	began, latest     time.Time
 	lookedAt, movedAt time.Time
 	moved             uint64
+	pace              time.Duration // the time between its last two moves
 }
 
 // NewWatch begins to watch now.
@@ -72,7 +73,7 @@ func NewWatch(latest time.Time) Watch {
 func (w *Watch) Stalled(wait Wait, moved uint64) bool {
 	w.lookedAt = time.Now()
 	if moved != w.moved {
-		w.moved, w.movedAt = moved, w.lookedAt
+		w.moved, w.movedAt, w.pace = moved, w.lookedAt, w.lookedAt.Sub(w.movedAt)
 	}
 	return !w.lookedAt.Before(w.deadline(wait))
 }
@@ -92,10 +93,9 @@ func (w *Watch) NextLook(wait Wait) time.Time {
 }
 
 func (w *Watch) deadline(wait Wait) time.Time {
-	last := w.began
+	least := w.began.Add(lastPatience).Sub(w.movedAt)
 	if wait.mayHoldReply {
-		last = w.movedAt
+		least = max(lastPatience, 2*w.pace)
 	}
-	untilLatest := max(w.latest.Sub(w.movedAt), last.Add(lastPatience).Sub(w.movedAt))
-	return w.movedAt.Add(min(wait.patience, untilLatest))
+	return w.movedAt.Add(min(wait.patience, max(w.latest.Sub(w.movedAt), least)))
 }

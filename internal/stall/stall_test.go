@@ -19,7 +19,7 @@ func TestWhenAConnectionIsGivenUp(t *testing.T) {
 		"an endless header":              {stall.ForRequest, 8 * s, 20 * s, 8 * s},
 		"a client that never reads":      {stall.ForReader, 8 * s, 0, 4 * s},
 		"the same, with little time":     {stall.ForReader, s, 0, s},
-		"a reply that is still moving":   {stall.ForReader, 8 * s, 9 * s, 9*s + 50*ms},
+		"a reply that is still moving":   {stall.ForReader, 8 * s, 9 * s, 9500 * ms},
 		"a handler that returned late":   {stall.ForReader, -s, 0, 50 * ms},
 		"an idle gRPC client":            {stall.ForPing, 8 * s, 0, 6500 * ms},
 		"a busy hijacked connection":     {stall.ForOwner, 8 * s, 20 * s, 8 * s},
@@ -38,4 +38,17 @@ func TestWhenAConnectionIsGivenUp(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAReaderThatMovesInStepsOutlastsTheLatestTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		watch := stall.NewWatch(began.Add(2500 * time.Millisecond))
+		for time.Since(began) < time.Minute {
+			if watch.Stalled(stall.ForReader, uint64(time.Since(began)/time.Second)) {
+				t.Fatalf("gave up after %v", time.Since(began))
+			}
+			time.Sleep(time.Until(watch.NextLook(stall.ForReader)))
+		}
+	})
 }

@@ -136,21 +136,24 @@ func (r *Rig) WantExit(after time.Duration) {
 	r.WantTook(after, after+Prompt)
 }
 
+// WantExitAfterIdleClient is WantExit where an HTTP/2 client may have no request when
+// its GOAWAY comes. Go's client then does not close, and net/http waits for it.
+func (r *Rig) WantExitAfterIdleClient(after time.Duration) {
+	r.T.Helper()
+	most := after + Prompt
+	if r.HTTP2 {
+		most += AfterGoAway
+	}
+	expect.NoError(r.T, r.Wait())
+	r.WantTook(after, most)
+}
+
 // WantTook checks the time from the signal to the server's return.
 func (r *Rig) WantTook(least, most time.Duration) {
 	r.T.Helper()
 	if took := r.Exited.Sub(r.Signalled); took < least || took > most {
 		r.T.Errorf("Start returned %v after the signal, want %v to %v", took, least, most)
 	}
-}
-
-// IdleClientStays returns how long Go's client keeps a server waiting, if it has
-// no request when it is told to leave.
-func (p Protocol) IdleClientStays() time.Duration {
-	if p.HTTP2 {
-		return AfterGoAway
-	}
-	return 0
 }
 
 // Pass lets fake time pass, and then lets everything that is due happen.
