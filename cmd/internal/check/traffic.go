@@ -33,7 +33,11 @@ const (
 	jitter = 100 * time.Millisecond
 )
 
-var errRate = errors.New("it could not keep the rate")
+var (
+	errRate = errors.New("it could not keep the rate")
+	// errOverdue ends the traffic so that the requests that are left count as failed.
+	errOverdue = errors.New("the program is gone")
+)
 
 // traffic plays the program's clients.
 type traffic struct {
@@ -128,7 +132,7 @@ func (t *traffic) send(ctx context.Context, to target, connections *pool, newcom
 		connections.put(c)
 	}
 	// A request that a check cuts when it gives up says nothing about the program.
-	if ctx.Err() == nil || t.signalled.Load() {
+	if ctx.Err() == nil || errors.Is(context.Cause(ctx), errOverdue) {
 		t.record(to, status, err)
 	}
 }

@@ -116,7 +116,7 @@ func (t *trial) run(ctx context.Context) error {
 		return err
 	}
 
-	trafficCtx, stopTraffic := context.WithCancel(ctx)
+	trafficCtx, stopTraffic := context.WithCancelCause(ctx)
 	trafficEnded := make(chan struct{})
 	t.traffic.tally = newTally()
 	go func() {
@@ -124,7 +124,7 @@ func (t *trial) run(ctx context.Context) error {
 		t.traffic.run(trafficCtx)
 	}()
 	defer func() {
-		stopTraffic()
+		stopTraffic(nil)
 		<-trafficEnded
 		t.seen.traffic = t.traffic.tally.counts
 	}()
@@ -147,6 +147,7 @@ func (t *trial) run(ctx context.Context) error {
 	select {
 	case <-trafficEnded: // This follows the end of ctx too.
 	case <-time.After(max(time.Until(t.seen.deletion.Add(t.opts.lag)), 0) + trafficPatience):
+		stopTraffic(errOverdue)
 	}
 	return nil
 }
