@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"net/http/httptest"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -122,12 +123,14 @@ func TestAnAbandonedReportIsSentByTheNextProcess(t *testing.T) {
 	k, events := newKubelet(t), newReceiver(t)
 	env := []string{"HTTP_SINK_URL=" + events.url}
 	events.down.Store(true)
-	first := start(t, env, "--namespaces", k.namespace, "--grace-period=3")
+	first := start(t, env, "--namespaces", k.namespace, "--grace-period=8")
 	k.create("killed")
 	k.terminate("killed", sigkill)
 	k.awaitEvent("killed")
 	first.signal()
 	expect.Error(t, first.wait(), "exit status 1")
+	expect.Equal(t, "queues with a loss", fmt.Sprint(slices.Compact(regexp.MustCompile(`[\w/-]+: \d+ accepted(, \d+ \w+){3}, [1-9]\d* abandoned`).FindAllString(first.log(), -1))),
+		"[http: 1 accepted, 0 delivered, 0 rejected, 0 parked, 1 abandoned]")
 
 	events.down.Store(false)
 	for n := range 2 {

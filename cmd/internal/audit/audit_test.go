@@ -85,7 +85,7 @@ func TestDocuments(t *testing.T) {
 		"a tab":                               {bad + "status:\n\tready: 1", "f:5: this line is indented with a tab; use spaces"},
 		"a no-break space":                    {"apiVersion:\u00a0apps/v1\n" + bad, "f:1: this line has a no-break space; use a plain one"},
 		"a fence":                             {"```yaml\n" + bad + "```", "f:1: this line is a Markdown fence; remove it"},
-		"a comment in JSON":                   {"{\n// ours\n" + asJSON[1:], `f:2: a manifest cannot have a "//" comment; remove it`},
+		"a comment in JSON":                   {"{\n// ours\n" + asJSON[1:], `f:2: a manifest cannot have this kind of comment; remove it`},
 		"no kind":                             {strings.Replace(bad, "kind", "Kind", 1), `f:1: this object has no "kind"`},
 		"a misspelled template":               {strings.Replace(bad, "template", "templat", 1), `f:1: Deployment "web": spec.template.spec.containers is missing; check the spelling and the indentation`},
 		"an OpenShift template":               {"apiVersion: template.openshift.io/v1\nkind: Template\nobjects: []", `f:1: this is an OpenShift template; render it with "oc process", and check the result`},

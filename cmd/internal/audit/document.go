@@ -130,7 +130,7 @@ var slips = []struct {
 	{regexp.MustCompile(`(?m)^ *\t+[\w-]`), "this line is indented with a tab; use spaces"},
 	{regexp.MustCompile("\u00a0"), "this line has a no-break space; use a plain one"},
 	{regexp.MustCompile("(?m)^```"), "this line is a Markdown fence; remove it"},
-	{regexp.MustCompile(`(?m)^[ \t]*//`), `a manifest cannot have a "//" comment; remove it`},
+	{regexp.MustCompile(`(?m)(^|[ \t])/[/*]`), "a manifest cannot have this kind of comment; remove it"},
 }
 
 // These bound what aliases may add to a document, and so the work that it causes.

@@ -51,6 +51,11 @@ type events struct {
 	confirmations          *flush.Queue[types.NamespacedName]
 	installation, instance string
 	syncOthers             func(context.Context) error
+
+	// waiting ends when a leader has stepped down. What is not safe by then is left
+	// to the next leader.
+	waiting     context.Context
+	stopWaiting context.CancelFunc
 }
 
 // eventMessage and the queue's name are those of the first release, so that the
@@ -71,6 +76,7 @@ func newEvents(cfg *rest.Config, installation string, opts flush.QueueOptions, s
 	}
 	host, _ := os.Hostname() // The instance is valid without it.
 	e := &events{client: client, installation: installation, instance: cut(reporter+"-"+host, maxInstanceBytes), syncOthers: syncOthers}
+	e.waiting, e.stopWaiting = context.WithCancel(context.Background())
 	if e.confirmations, err = flush.NewQueue("confirmations/"+reporter, flush.SinkFunc[types.NamespacedName](e.confirm), opts); err != nil {
 		return nil, err
 	}
@@ -113,7 +119,7 @@ func (e *events) deliver(ctx context.Context, batch []flush.Item[eventMessage]) 
 	wait, cancel := context.WithDeadline(ctx, batch[0].Time.Add(maxEventDelay))
 	defer cancel()
 	event := batch[0].Value.Event.DeepCopy()
-	isSafe := e.syncOthers(wait) == nil
+	isSafe := e.awaitOthers(wait) == nil
 	if !isSafe {
 		metav1.SetMetaDataAnnotation(&event.ObjectMeta, undelivered, "true")
 	}
@@ -130,10 +136,21 @@ func (e *events) deliver(ctx context.Context, batch []flush.Item[eventMessage]) 
 	}
 }
 
+func (e *events) awaitOthers(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(e.waiting, cancel)()
+	return e.syncOthers(ctx)
+}
+
 // confirm turns Events into receipts, once the other destinations' messages are safe.
 func (e *events) confirm(ctx context.Context, batch []flush.Item[types.NamespacedName]) (int, error) {
-	if err := e.syncOthers(ctx); err != nil {
-		return 0, fmt.Errorf("waiting for the other destinations: %w", err)
+	if err := e.awaitOthers(ctx); err != nil {
+		if _, isLost := errors.AsType[*flush.AbandonedError](err); isLost || e.waiting.Err() != nil {
+			return len(batch), nil // There is nothing to confirm, and the other queues count their own loss.
+		}
+		// The cause is left out, or this queue would obey another destination's request to wait.
+		return 0, errors.New("still waiting for the other destinations")
 	}
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:null}}}`, undelivered)
 	for n, item := range batch {
@@ -188,4 +205,5 @@ func (e *events) find(ctx context.Context, i incident.Incident) relay.Receipt {
 func (e *events) flush(ctx context.Context) {
 	_ = e.queue.Flush(ctx)
 	_ = e.confirmations.Flush(ctx)
+	e.stopWaiting()
 }

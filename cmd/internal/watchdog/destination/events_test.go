@@ -127,3 +127,18 @@ func TestAnEventPointsAtItsContainer(t *testing.T) {
 	kill.InitContainer = true
 	expect.Equal(t, "a sidecar", new(events).eventOf(kill).Related.FieldPath, "spec.initContainers{proxy}")
 }
+
+func TestALeaderThatStepsDownLeavesItsEventsUndelivered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := &apiServer{code: http.StatusCreated}
+		e := api.events(t, time.Hour)
+		e.record(killIn("web"))
+		stepDown, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		e.flush(stepDown)
+		time.Sleep(time.Second)
+		expect.Equal(t, "undelivered Events", api.undelivered.Load(), 1)
+		expect.Equal(t, "confirmed Events", api.confirmed.Load(), 0)
+		expect.Equal(t, "confirmations that could be abandoned", e.confirmations.Stats().Pending, 0)
+	})
+}
