@@ -84,17 +84,21 @@ func addQueue[T any](all *queues, name string, sink flush.Sink[T]) *flush.Queue[
 	return queue
 }
 
-// awaitDelivery is Flush, except that it does not pass over a message that is set
-// aside. With no store, such a message may yet be abandoned.
+// awaitDelivery waits until the queue is empty. Flush alone would pass over a message
+// that is set aside, and with no store such a message may yet be abandoned.
 func awaitDelivery[T any](ctx context.Context, queue *flush.Queue[T]) error {
-	accepted := queue.Stats().Accepted
-	if err := queue.Flush(ctx); err != nil {
-		return err
+	for {
+		accepted := queue.Stats().Accepted
+		if err := queue.Flush(ctx); err != nil {
+			return err
+		}
+		switch now := queue.Stats(); {
+		case now.Pending == 0:
+			return nil
+		case now.Accepted == accepted:
+			return errors.New("a report is set aside")
+		}
 	}
-	if now := queue.Stats(); now.Delivered+now.Rejected < accepted {
-		return errors.New("a report is set aside")
-	}
-	return nil
 }
 
 // sync returns nil once what has been sent is delivered or saved.

@@ -126,7 +126,7 @@ func (e *events) deliver(ctx context.Context, batch []flush.Item[eventMessage]) 
 	switch _, err := e.client.Events(event.Namespace).Create(ctx, event, metav1.CreateOptions{}); {
 	case err == nil && isSafe:
 		return 1, nil
-	case err == nil || apierrors.IsAlreadyExists(err): // Another process may have left it undelivered.
+	case err == nil || says(err, apierrors.IsAlreadyExists): // Another process may have left it undelivered.
 		send(e.confirmations, types.NamespacedName{Namespace: event.Namespace, Name: event.Name})
 		return 1, nil
 	case refused(err):
@@ -155,7 +155,7 @@ func (e *events) confirm(ctx context.Context, batch []flush.Item[types.Namespace
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:null}}}`, undelivered)
 	for n, item := range batch {
 		switch _, err := e.client.Events(item.Value.Namespace).Patch(ctx, item.Value.Name, types.MergePatchType, patch, metav1.PatchOptions{}); {
-		case err == nil || apierrors.IsNotFound(err): // Events expire.
+		case err == nil || says(err, apierrors.IsNotFound): // Events expire.
 		case refused(err):
 			return n, flush.Permanent(err)
 		default:
@@ -165,11 +165,17 @@ func (e *events) confirm(ctx context.Context, batch []flush.Item[types.Namespace
 	return len(batch), nil
 }
 
+// says reports whether the API server itself has given an answer of some kind.
+// client-go makes up such errors from the status of a proxy's page too.
+func says(err error, isKind func(error) bool) bool {
+	return isKind(err) && !apierrors.IsUnexpectedServerError(err)
+}
+
 // refused reports whether the API server will not take this Event. That is usual
 // in a namespace that is being deleted, and must not hold up other Events.
 func refused(err error) bool {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
-	if !ok {
+	if !ok || apierrors.IsUnexpectedServerError(err) {
 		return false
 	}
 	switch status.Status().Code {

@@ -26,6 +26,9 @@ type apiServer struct {
 	writes, undelivered, confirmed atomic.Int32
 }
 
+// fromProxy is a reason that stands for a web page in place of a Status.
+const fromProxy = "a proxy"
+
 func (s *apiServer) RoundTrip(req *http.Request) (*http.Response, error) {
 	code := s.code
 	switch {
@@ -43,6 +46,9 @@ func (s *apiServer) RoundTrip(req *http.Request) (*http.Response, error) {
 	body := `{"kind":"Event","apiVersion":"events.k8s.io/v1"}`
 	if code > http.StatusCreated {
 		body = fmt.Sprintf(`{"kind":"Status","apiVersion":"v1","status":"Failure","code":%d,"reason":%q}`, code, s.reason)
+	}
+	if s.reason == fromProxy {
+		body = "<html>Sign in</html>"
 	}
 	return &http.Response{StatusCode: code, Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(strings.NewReader(body))}, nil
 }
@@ -94,6 +100,8 @@ func TestWhatTheAPIServersAnswersMean(t *testing.T) {
 		{http.StatusConflict, "AlreadyExists", relay.Present, flush.Stats{Accepted: 1, Delivered: 1}},
 		{http.StatusForbidden, "Forbidden", relay.Impossible, flush.Stats{Accepted: 1, Rejected: 1}},
 		{http.StatusNotFound, "NotFound", relay.Impossible, flush.Stats{Accepted: 1, Rejected: 1}},
+		{http.StatusForbidden, fromProxy, relay.Unknown, flush.Stats{Accepted: 1, Pending: 1}},
+		{http.StatusConflict, fromProxy, relay.Unknown, flush.Stats{Accepted: 1, Pending: 1}},
 		{http.StatusUnauthorized, "Unauthorized", relay.Unknown, flush.Stats{Accepted: 1, Pending: 1}},
 		{http.StatusInternalServerError, "InternalError", relay.Unknown, flush.Stats{Accepted: 1, Pending: 1}},
 	} {

@@ -106,9 +106,9 @@ func (r *Relay) Add(found incident.Incident, beforeStart bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch full := len(r.held) >= maxHeld; {
-	case r.role == retired: // The next leader has seen it too.
 	case r.alone && !beforeStart, full && r.role == leader:
 		r.to.Report(found)
+	case r.role == retired: // The next leader has seen it too.
 	case full:
 		r.log.Info("Too many incidents to hold; leaving this one to the leader", "namespace", found.Namespace, "pod", found.Pod)
 	default:

@@ -162,6 +162,14 @@ func TestLeaders(t *testing.T) {
 		see("late", old)
 		expect.Equal(t, "reports", w.after(time.Hour, "late"), 0)
 	})
+	scenario(t, "unless it is alone", func(t *testing.T, w *world, _ func() *replica) {
+		only := w.start(t.Context(), false).elect()
+		defer only.stop()
+		only.signal()
+		synctest.Wait()
+		see("late", only)
+		expect.Equal(t, "reports", w.after(0, "late"), 1)
+	})
 	scenario(t, "a silent API server delays reports by one timeout", func(t *testing.T, w *world, start func() *replica) {
 		w.set(silence)
 		r := start()
