@@ -21,7 +21,7 @@ import (
 // until it returns, and losing the lease cancels it.
 //
 // If ctx did not come from lastcall, nothing can wait for f. It then runs as a
-// plain goroutine, and the log says so once. But while a server from serve.GRPC runs,
-// any context that can be cancelled counts as a call's, and f is waited for. So start
-// an endless loop with a go statement in main, or give it to serve.Run.
+// plain goroutine, and the log says so once. But while a server from serve.GRPC or
+// serve.Custom runs, any context that can be cancelled counts as a request's, and f is
+// waited for. So start an endless loop with a go statement in main, or give it to serve.Run.
 func Go(ctx context.Context, name string, f func(context.Context) error) { window.Go(ctx, name, f) }

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -53,7 +55,13 @@ func TestLeaseWaitsForLeaderWorkThatIsNotKnownToHaveEnded(t *testing.T) {
 		"behind Elected":           {func(r *rig) { r.Elected() }, 5 * time.Second, "Elected"},
 		"a goroutine that ends":    {func(r *rig) { r.add(leaves(stopsIn(3 * time.Second))) }, 3 * time.Second, "a goroutine"},
 		"a goroutine that goes on": {func(r *rig) { r.add(leaves(hangs(r.t))) }, 5 * time.Second, "a goroutine"},
-		"a runnable's OnShutdown":  {func(r *rig) { r.add(&saver{worker{"leader", true, stopsIn(time.Second)}, takes(time.Second)}) }, 2 * time.Second, ""},
+		"a goroutine of OnShutdown": {func(r *rig) {
+			r.add(&saver{worker{"leader", true, stopsIn(0)}, func(ctx context.Context) error {
+				flush.Go(ctx, "save", takes(3*time.Second))
+				return nil
+			}})
+		}, 3 * time.Second, "a goroutine"},
+		"a runnable's OnShutdown": {func(r *rig) { r.add(&saver{worker{"leader", true, stopsIn(time.Second)}, takes(time.Second)}) }, 2 * time.Second, ""},
 	} {
 		onFakeClock(t, name, func(t *testing.T) {
 			lease := newLease()
@@ -279,6 +287,18 @@ func TestAnInformerThatAReconcileStartedIsNoWork(t *testing.T) {
 		r.start().signal().exitsCleanlyAfter(0)
 		expect.Equal(t, "unprotected", len(r.Report().Unprotected), 0)
 		r.logsOnce("Shutdown summary", `"clean"=true`)
+	})
+}
+
+func TestTheManagerDoesNotKeepAClosedQueueAlive(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, ctrl.Options{}, manager.Options{}).start()
+		tenant, _ := r.addAlerts()
+		ref := weak.Make(tenant)
+		expect.NoError(t, tenant.OnShutdown(t.Context()))
+		synctest.Wait()
+		runtime.GC()
+		expect.Equal(t, "the queue has been collected", ref.Value() == nil, true)
 	})
 }
 

@@ -63,10 +63,8 @@ func (m *Manager) Add(runnable crmanager.Runnable) error {
 	}
 	task, part := taskFor(m.window, r), window.PartOf(r)
 	if server, ok := r.(*crmanager.Server); ok {
-		if steps := serverSteps(server); steps != nil {
-			part = &window.Part{Name: task.Name, Server: steps}
-			task = part.Task(part.Start)
-		}
+		part = &window.Part{Name: task.Name, Server: serverSteps(server)}
+		task = part.Task(part.Start)
 	}
 	task.Backend = isBackend
 	_, task.AfterRunnables = r.(webhook.Server) // The runnables' last writes may need it.
@@ -115,10 +113,6 @@ func (rs *runnables) place(r crmanager.Runnable, part *window.Part, task window.
 	switch r := r.(type) {
 	case *flush.Runnable:
 		return true // Its Start only waits, and waking it at the signal would delay the hooks.
-	case *crmanager.Server:
-		if !needsLease(r, task) {
-			return rs.placeForeignServer(task)
-		}
 	case hasCache:
 		return rs.placeCache(r, task)
 	case cache.Cache: // It starts like any other runnable, but others read it until they end.

@@ -133,6 +133,15 @@ func TestBackendsStopAfterWhatUsesThem(t *testing.T) {
 	})
 }
 
+func TestABackendThatFailsWhileItIsNeededIsAFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		run := func() error { time.Sleep(time.Second); return errCommit }
+		_, err := startService(t, serve.Options{}, newDiary().loop("front", 2*time.Second),
+			serve.Backend(serve.Custom("store", run, func(context.Context) error { return nil }))).stop()
+		expect.Error(t, err, `server "store": commit failed`)
+	})
+}
+
 func TestTwoServersInOneRunnableAreBothNamed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		first, second := stuckServer("first"), stuckServer("second")

@@ -17,7 +17,7 @@ func Signal() context.Context { return process.Signal() }
 
 // Stopping returns, for the context of a request or a gRPC call, a channel that is
 // closed at the signal, so that a stream can say goodbye. The context itself stays
-// live until the ceiling. For a request that another kind of server received, as in
+// live until the drain is cut. For a request that another kind of server received, as in
 // a test with httptest, the channel is never closed.
 func Stopping(ctx context.Context) <-chan struct{} { return window.Stopping(ctx) }
 

@@ -148,12 +148,16 @@ func Release(q *Queue) {
 	}
 }
 
-// Released returns a channel that is closed by [Release], or nil if q has been
-// released already.
+// Released returns a channel that is closed by [Release].
 func (h *Holder) Released(q *Queue) <-chan struct{} {
 	holders.Lock()
 	defer holders.Unlock()
-	return h.queues[q].released
+	if released := h.queues[q].released; released != nil {
+		return released
+	}
+	released := make(chan struct{})
+	close(released)
+	return released
 }
 
 // SharePlan tells the queues of a shutdown that has begun how much time they have.

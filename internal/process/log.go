@@ -12,16 +12,13 @@ import (
 var FrameworkLog = func() logr.Logger { return logr.Logger{} }
 
 // Log returns the logger of a part that was given none: that of the running
-// shutdown, or else [DefaultLog].
+// shutdown, or else controller-runtime's if that is set, or else slog's default.
 func Log() logr.Logger {
 	if h := newestHolder(); h != nil {
 		return h.shutdown.PlainLog()
 	}
-	return DefaultLog()
+	return FirstLog(FrameworkLog())
 }
-
-// DefaultLog returns controller-runtime's logger if that is set, or else slog's default.
-func DefaultLog() logr.Logger { return FirstLog(FrameworkLog()) }
 
 // FirstLog returns the first of the loggers that is set, or else slog's default.
 func FirstLog(choices ...logr.Logger) logr.Logger {

@@ -45,8 +45,8 @@ const pairWait = 100 * time.Millisecond
 
 // survivePairedHangup makes SIGHUP harmless once the process is stopping. systemd
 // can send it right behind SIGTERM, and the two then arrive in either order, so it
-// must be caught from the start. One that comes alone is raised again, and has the
-// effect that it would have had without us.
+// must be caught from the start. One that comes alone is raised again, so that it
+// still ends the process. A program that handles SIGHUP itself gets the first one twice.
 func survivePairedHangup(stopping context.Context) {
 	if signal.Ignored(syscall.SIGHUP) {
 		return

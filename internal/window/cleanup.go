@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/lastcall-k8s/lastcall/internal/guard"
+	"github.com/lastcall-k8s/lastcall/internal/process"
 )
 
 // State is flush.AppShutdown.
@@ -110,6 +111,10 @@ func (c *cleanup) run(ctx context.Context) error {
 	defer c.ended.fire()
 	if err := awaitTurn(ctx, c.returned.ch, "its Start had not returned"); err != nil {
 		return err
+	}
+	if from := originOf(ctx); c.group != nil { // The lease then waits for the goroutines that it starts.
+		from.label += leaderMark
+		ctx = process.Label(withOrigin(ctx, from), from.label, "")
 	}
 	return c.state.OnShutdown(ctx)
 }

@@ -11,6 +11,7 @@ type origin struct {
 	window *Window
 	task   *record
 	group  *Group          // It is nil outside a group.
+	label  string          // It is for the goroutines of flush.Go.
 	server context.Context // In a request, it ends when the server is told to stop.
 }
 

@@ -22,9 +22,10 @@ const (
 	// Stacks are taken this long before a cut: a participant that obeys its context is
 	// gone after it, and the profile's cost stays off the exit.
 	stackLead = 20 * time.Millisecond
-	// Past the ceiling, the exit waits this long for the stacks, and then for the logger.
-	stackWait = 40 * time.Millisecond
-	logWait   = 20 * time.Millisecond
+	// The exit waits for the stacks until this long after the ceiling,
+	stackWait = 50 * time.Millisecond
+	// and then this long for the logger.
+	logWait = 20 * time.Millisecond
 	// Before the ceiling it waits longer for each, but not for ever.
 	maxExitWait = 2 * time.Second
 )
@@ -121,7 +122,7 @@ func (w *Window) end(queues *queueCloser) Result {
 
 	records := w.roster.records()
 	if w.leftUndeclared.Load() || slices.ContainsFunc(records, func(t record) bool { return t.outcome == Overran }) {
-		ctx, cancel := w.untilTimeIsUp(stackWait)
+		ctx, cancel := context.WithTimeout(context.Background(), w.timeLeft()+stackWait)
 		defer cancel()
 		within(ctx, func() { w.census.Now() })
 	}
@@ -131,17 +132,16 @@ func (w *Window) end(queues *queueCloser) Result {
 	w.cfg.OnResult(result)
 	w.cfg.OnPhase(Stopped)
 
-	ctx, cancel := w.untilTimeIsUp(logWait)
+	ctx, cancel := context.WithTimeout(context.Background(), max(w.timeLeft(), logWait))
 	defer cancel()
 	queues.flushLogs(ctx)
 	w.log.Flush(ctx)
 	return result
 }
 
-// untilTimeIsUp returns a context that ends when the window's time is up, but lasts
-// at least d, and at most [maxExitWait].
-func (w *Window) untilTimeIsUp(d time.Duration) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.Background(), min(max(time.Until(w.clock.read().cutOf(budget.Last)), d), maxExitWait))
+// timeLeft returns the time until the window's end, but at most [maxExitWait].
+func (w *Window) timeLeft() time.Duration {
+	return min(time.Until(w.clock.read().cutOf(budget.Last)), maxExitWait)
 }
 
 // within calls f, and waits for it until ctx ends. It reports whether f has returned.

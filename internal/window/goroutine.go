@@ -1,6 +1,7 @@
 package window
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/go-logr/logr"
@@ -21,10 +22,7 @@ func Go(ctx context.Context, name string, f func(context.Context) error) {
 	if from.group != nil {
 		from.group.count(+1)
 	}
-	label := w.labelPrefix(key.stage)
-	if from.task != nil {
-		label = from.task.label
-	}
+	label := cmp.Or(from.label, w.labelPrefix(key.stage))
 	go func() {
 		ctx := process.Label(Outliving(ctx, from.untilCut()), label, name)
 		guard.Run(func() error { return f(ctx) }, func(err error) {

@@ -39,18 +39,15 @@ type Member struct{ p *Part }
 // NewMember wraps a part.
 func NewMember(p *Part) Member { return Member{p} }
 
-func (m Member) member() Member { return m }
-
-// MemberOf returns the Member that v embeds, or the zero one.
-func MemberOf(v any) Member {
-	if m, ok := v.(interface{ member() Member }); ok {
-		return m.member()
-	}
-	return Member{}
-}
+func (m Member) part() *Part { return m.p }
 
 // PartOf returns the part that v carries, or nil.
-func PartOf(v any) *Part { return MemberOf(v).p }
+func PartOf(v any) *Part {
+	if m, ok := v.(interface{ part() *Part }); ok {
+		return m.part()
+	}
+	return nil
+}
 
 // Join registers the part's hook and queue, so that they are cleaned up even if
 // the part never starts. Joining again does nothing.
@@ -133,15 +130,16 @@ func (p *Part) runIn(ctx context.Context, w *Window) error {
 	if p.Server != nil {
 		return w.runServer(ctx, p)
 	}
-	var released <-chan struct{}
-	if p.Queue != nil {
-		if released = w.holder.Released(p.Queue); released == nil {
-			return nil
-		}
+	if p.Queue == nil {
+		<-ctx.Done()
+		return nil
 	}
 	select {
 	case <-ctx.Done():
-	case <-released:
+	case <-w.holder.Released(p.Queue):
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		delete(w.parts, p) // A program may make and close a queue for each of its tenants.
 	}
 	return nil
 }

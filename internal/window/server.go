@@ -105,6 +105,7 @@ func (w *Window) runServer(ctx context.Context, p *Part) error {
 		// The server runs inside another task, perhaps beside others, so it needs a record of its own.
 		task := Task{Kind: Server, Name: p.Name, Backend: from.stage() == backends, part: p, group: from.group}
 		from.task = w.newRecord(task, task.stage())
+		from.label = from.task.label
 		defer w.roster.leave(from.task.stage)
 		defer func() { w.roster.settle(from.task, Finished, nil, w.clock.read()) }()
 	}
@@ -128,8 +129,7 @@ func (w *Window) runServer(ctx context.Context, p *Part) error {
 			switch {
 			case err == nil || requests.Err() != nil:
 			case IsStopping(requests) && outcomeOfStop(err, nil) != Failed:
-			case guard.PanicStack(err) == nil && (toldToStop.Load() || w.delayElapsed.happened()):
-				// Servers that share a port, as through cmux, close it for each other.
+			case guard.PanicStack(err) == nil && (toldToStop.Load() || w.mayLoseItsPort(from.task)):
 				log.Info("Server's error counts as a normal stop", "error", err.Error())
 			default:
 				w.serverFailed(from.task, err)
@@ -143,7 +143,15 @@ func (w *Window) runServer(ctx context.Context, p *Part) error {
 		return drainAlone(p, w.Limits().Ceiling, cut, log)
 	}
 	w.awaitEndOfAccepting(requests, from.task)
+	toldToStop.Store(true)
 	return p.Server.Drain(w.silentClientsUntil(from.task.stage.turn()))
+}
+
+// mayLoseItsPort reports whether an error from Serve can be the work of another server.
+// Those that share a port, as through cmux, close it for each other after the drain delay.
+// But a backend that has no listener of ours can fail in any way while it is still needed.
+func (w *Window) mayLoseItsPort(t *record) bool {
+	return w.delayElapsed.happened() && (t.stage != backends || t.part.progress.addr != nil)
 }
 
 // awaitEndOfAccepting returns when it is a server's turn to stop, or ctx has ended.

@@ -93,7 +93,7 @@ func (w *Window) launch(ctx context.Context, task Task, s stage) {
 	}
 	go func() {
 		from := originOf(ctx)
-		from.window, from.task = w, t
+		from.window, from.task, from.label = w, t, t.label
 		ctx := process.Label(withOrigin(ctx, from), t.label, "")
 		if s == backends {
 			w.waitBehind(t, budget.Drain)

@@ -184,7 +184,7 @@ func (t record) owns(g process.Goroutines) bool {
 	if t.Kind == Goroutine {
 		return g.Name == t.Name
 	}
-	return g.Label == t.label
+	return g.Label == t.label || g.Label == t.label+leaderMark
 }
 
 // maxStackBytes limits the stacks that are logged for one participant.
