@@ -71,32 +71,34 @@ func storeOverQuota(t *testing.T) *Store {
 
 func TestWhatTheStoreRefusesIsAbandonedWithTheCause(t *testing.T) {
 	gone := httptest.NewServer(nil)
-	defer gone.Close()
+	defer gone.Close() // The subtests start after this.
 	for cause, store := range map[string]*Store{
 		`User "nobody" cannot create resource "secrets"`: expect.Must(New(testenv.User(t, "nobody").Config(), Options{Namespace: "default"})),
 		`namespaces "typo" not found`:                    expect.Must(New(testenv.Config(t), Options{Namespace: "typo"})),
 		"exceeded quota: no-secrets":                     storeOverQuota(t),
 		"connection refused":                             expect.Must(New(&rest.Config{Host: gone.URL}, Options{Namespace: "default"})),
 	} {
-		if cause == "connection refused" {
-			gone.Close()
-		}
-		var log logtest.Log
-		q := stuckQueue(t, store, log.Logger(), messages(3, 20))
-		err := shutDown(t, q)
+		t.Run(cause, func(t *testing.T) {
+			t.Parallel()
+			var log logtest.Log
+			q := stuckQueue(t, store, log.Logger(), messages(3, 20))
+			ctx, cancel := context.WithTimeout(t.Context(), 8*time.Second) // The queue tries for as long as it may.
+			defer cancel()
+			err := q.OnShutdown(ctx)
 
-		if abandoned, ok := errors.AsType[*flush.AbandonedError](err); !ok || abandoned.Count != 3 || !strings.Contains(err.Error(), cause) {
-			t.Errorf("want 3 abandoned because %s, got %v", cause, err)
-		}
-		if got, want := q.Stats(), (flush.Stats{Accepted: 3, Abandoned: 3}); got != want {
-			t.Errorf("%s: got %+v, want %+v", cause, got, want)
-		}
-		if len(log.Errors("3 message(s) abandoned", strings.ReplaceAll(cause, `"`, `\"`))) != 1 {
-			t.Errorf("want one report that %s, got:\n%s", cause, &log)
-		}
-		if said := fmt.Sprint(err, &log); strings.Contains(said, "private") {
-			t.Errorf("a message got out: %s", said)
-		}
+			if abandoned, ok := errors.AsType[*flush.AbandonedError](err); !ok || abandoned.Count != 3 || !strings.Contains(err.Error(), cause) {
+				t.Errorf("want 3 abandoned because %s, got %v", cause, err)
+			}
+			if got, want := q.Stats(), (flush.Stats{Accepted: 3, Abandoned: 3}); got != want {
+				t.Errorf("%s: got %+v, want %+v", cause, got, want)
+			}
+			if len(log.Errors("3 message(s) abandoned", strings.ReplaceAll(cause, `"`, `\"`))) != 1 {
+				t.Errorf("want one report that %s, got:\n%s", cause, &log)
+			}
+			if said := fmt.Sprint(err, &log); strings.Contains(said, "private") {
+				t.Errorf("a message got out: %s", said)
+			}
+		})
 	}
 }
 
