@@ -1,16 +1,65 @@
-// Package apiconfig prepares the API client of a sink or a store.
 package apiconfig
 
-import "k8s.io/client-go/rest"
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
 
-// Unthrottled returns a copy of cfg without its rate limit, which could spend the
-// time that a shutdown has. It has the user agent that a client built from it
-// with its own transport would otherwise lack.
-func Unthrottled(cfg *rest.Config) *rest.Config {
-	cfg = rest.CopyConfig(cfg)
-	cfg.QPS, cfg.RateLimiter = -1, nil
-	if cfg.UserAgent == "" {
-		cfg.UserAgent = rest.DefaultKubernetesUserAgent()
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
+)
+
+// Accept lists the encodings that an [HTTPClient] knows as the API server's.
+const Accept = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+
+// maxAnswerBytes leaves room for the largest object that etcd takes, even if JSON
+// makes six bytes of each one.
+const maxAnswerBytes = 16 << 20
+
+// ErrNotAPIServer is the error for a success that something else has answered.
+var ErrNotAPIServer = errors.New("the answer is not the API server's; a proxy may be in the way")
+
+// HTTPClient returns a client that believes only the API server. client-go takes
+// any 200 for a success, also that of a proxy's login page. It also follows
+// redirects, with the credentials, and quotes a proxy's words in its errors.
+func HTTPClient(cfg *rest.Config) (*http.Client, error) {
+	transport, err := rest.TransportFor(cfg)
+	if err != nil {
+		return nil, err
 	}
-	return cfg
+	return &http.Client{Transport: checkedTransport{transport}, Timeout: cfg.Timeout}, nil
+}
+
+type checkedTransport struct{ next http.RoundTripper }
+
+func (t checkedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := t.next.RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxAnswerBytes))
+	switch {
+	case err != nil:
+		return nil, err
+	case isObject(body):
+	case resp.StatusCode < http.StatusMultipleChoices:
+		return nil, ErrNotAPIServer
+	default:
+		body = nil // Only the status is of use. The words may echo a token or the request.
+	}
+	resp.Header.Del("Location") // Without it, a redirect is returned and not followed.
+	resp.Body = io.NopCloser(bytes.NewReader(body))
+	return resp, nil
+}
+
+// isObject tells whether body is a Kubernetes object, which may be a Status.
+func isObject(body []byte) bool {
+	const protobufMagic = "k8s\x00"
+	var meta metav1.TypeMeta
+	return bytes.HasPrefix(body, []byte(protobufMagic)) ||
+		json.Unmarshal(body, &meta) == nil && meta.Kind != "" && meta.APIVersion != ""
 }

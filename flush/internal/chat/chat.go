@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
-	"github.com/lastcall-k8s/lastcall/flush/internal/recent"
 	"github.com/lastcall-k8s/lastcall/internal/fault"
 )
 
@@ -54,27 +53,11 @@ func isBadText(err error) bool {
 
 // Sink is a [flush.Sink] for a [Service].
 type Sink struct {
-	service  Service
-	turn     chan struct{} // held during Deliver; it guards the fields below
-	pacer    pacer
-	progress recent.Map[key, progress]
+	service Service
+	turn    chan struct{} // held during Deliver; it guards the fields below
+	pacer   pacer
+	memory  memory
 }
-
-// progress is what a later Deliver has to know about an unfinished message.
-type progress struct {
-	// parts counts those parts of a long message that have arrived.
-	parts int
-	// suspects, if not 0, says that a digest has failed, perhaps because of one of
-	// so many messages, starting with this one.
-	suspects int
-	// failed is set if a call that started with this message has failed.
-	failed bool
-	// posted is set if the message arrived in a digest, but could not be counted
-	// because one before it had to be rejected first.
-	posted bool
-}
-
-type key struct{ id, text string }
 
 // New returns a sink that posts to service.
 func New(service Service) *Sink {
@@ -116,10 +99,10 @@ func (s *Sink) settle(batch []flush.Item[string]) (int, error) {
 		if err := check(item.Value); err != nil {
 			return n, flush.Permanent(fmt.Errorf("%s: %w", s.service.Name, err))
 		}
-		if !s.recall(item).posted {
+		if !s.memory.recall(item).posted {
 			return n, nil
 		}
-		s.forget(item)
+		s.memory.forget(item)
 	}
 	return len(batch), nil
 }
@@ -128,13 +111,13 @@ func (s *Sink) settle(batch []flush.Item[string]) (int, error) {
 func (s *Sink) sendParts(ctx context.Context, batch []flush.Item[string]) error {
 	item := batch[0]
 	parts := s.service.Size.split(item.Value)
-	for i := s.recall(item).parts; i < len(parts); i++ {
+	for i := s.memory.recall(item).parts; i < len(parts); i++ {
 		if err := s.post(ctx, parts[i], false); err != nil {
 			return err
 		}
-		s.remember(item, progress{parts: i + 1})
+		s.memory.remember(item, progress{parts: i + 1})
 	}
-	s.remember(item, progress{posted: true})
+	s.memory.remember(item, progress{posted: true})
 	return nil
 }
 
@@ -144,7 +127,7 @@ func (s *Sink) sendParts(ctx context.Context, batch []flush.Item[string]) error 
 // the cause may have been a short outage, and posts are scarce.
 func (s *Sink) sendDigest(ctx context.Context, batch []flush.Item[string]) error {
 	for {
-		known := s.recall(batch[0])
+		known := s.memory.recall(batch[0])
 		items, hasRoom := s.fitting(batch)
 		take := len(items)
 		if known.failed {
@@ -158,7 +141,7 @@ func (s *Sink) sendDigest(ctx context.Context, batch []flush.Item[string]) error
 		if !isBadText(err) && fault.Of(err) == fault.Certain {
 			return err
 		}
-		s.remember(batch[0], progress{suspects: min(take, cmp.Or(known.suspects, take)), failed: true})
+		s.memory.remember(batch[0], progress{suspects: min(take, cmp.Or(known.suspects, take)), failed: true})
 		if take == 1 {
 			return err
 		}
@@ -169,10 +152,10 @@ func (s *Sink) sendDigest(ctx context.Context, batch []flush.Item[string]) error
 // of the suspects.
 func (s *Sink) notePosted(items []flush.Item[string], n, suspects int) {
 	for _, item := range items[:n] {
-		s.remember(item, progress{posted: true})
+		s.memory.remember(item, progress{posted: true})
 	}
 	if n < suspects && n < len(items) {
-		s.remember(items[n], progress{suspects: suspects - n})
+		s.memory.remember(items[n], progress{suspects: suspects - n})
 	}
 }
 
@@ -181,7 +164,7 @@ func (s *Sink) notePosted(items []flush.Item[string], n, suspects int) {
 func (s *Sink) fitting(batch []flush.Item[string]) (items []flush.Item[string], hasRoom bool) {
 	room := s.service.Size.Limit
 	for _, item := range batch {
-		if check(item.Value) != nil || s.recall(item).posted {
+		if check(item.Value) != nil || s.memory.recall(item).posted {
 			continue
 		}
 		if len(items) > 0 {
@@ -219,13 +202,3 @@ func (s *Sink) post(ctx context.Context, text string, hasRoom bool) error {
 		}
 	}
 }
-
-func (s *Sink) recall(item flush.Item[string]) progress {
-	return s.progress.Get(key{item.ID, item.Value})
-}
-
-func (s *Sink) remember(item flush.Item[string], p progress) {
-	s.progress.Set(key{item.ID, item.Value}, p)
-}
-
-func (s *Sink) forget(item flush.Item[string]) { s.progress.Delete(key{item.ID, item.Value}) }

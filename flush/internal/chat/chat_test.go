@@ -180,3 +180,16 @@ func TestAShortOutageCostsOnePostMore(t *testing.T) {
 		})
 	}
 }
+
+func TestTheMemoryKeepsTheLatestAndIsBounded(t *testing.T) {
+	var m memory
+	items := sinktest.Items(sinktest.Numbered(3*remembered + 1)...)
+	for _, item := range items {
+		m.remember(item, progress{parts: 1})
+	}
+	kept := items[len(items)-remembered]
+	expect.Equal(t, "the oldest", m.recall(items[0]), progress{})
+	expect.Equal(t, "one of the latest", m.recall(kept), progress{parts: 1})
+	m.forget(kept)
+	expect.Equal(t, "a forgotten one", m.recall(kept), progress{})
+}
