@@ -63,14 +63,12 @@ func New(cfg *rest.Config, opts Options) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("secretstore: %w", err)
 	}
-	cfg = apiconfig.Unthrottled(cfg)
-	cfg.ContentType, cfg.AcceptContentTypes = runtime.ContentTypeProtobuf, apiconfig.Accept
-
 	// With one HTTP client, listing keeps open the connection that parking needs.
-	httpClient, err := apiconfig.HTTPClient(cfg)
+	cfg, httpClient, err := apiconfig.Prepare(cfg)
 	if err != nil {
 		return nil, fmt.Errorf("secretstore: %w", err)
 	}
+	cfg.ContentType = runtime.ContentTypeProtobuf
 	core, coreErr := corev1client.NewForConfigAndClient(cfg, httpClient)
 	meta, metaErr := metadata.NewForConfigAndClient(cfg, httpClient)
 	if err := cmp.Or(coreErr, metaErr); err != nil {

@@ -1,7 +1,9 @@
+// Package apiconfig prepares the API client of a sink or a store.
 package apiconfig
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io"
@@ -12,9 +14,6 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// Accept lists the encodings that an [HTTPClient] knows as the API server's.
-const Accept = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
-
 // maxAnswerBytes leaves room for the largest object that etcd takes, even if JSON
 // makes six bytes of each one.
 const maxAnswerBytes = 16 << 20
@@ -22,15 +21,23 @@ const maxAnswerBytes = 16 << 20
 // ErrNotAPIServer is the error for a success that something else has answered.
 var ErrNotAPIServer = errors.New("the answer is not the API server's; a proxy may be in the way")
 
-// HTTPClient returns a client that believes only the API server. client-go takes
-// any 200 for a success, also that of a proxy's login page. It also follows
-// redirects, with the credentials, and quotes a proxy's words in its errors.
-func HTTPClient(cfg *rest.Config) (*http.Client, error) {
+// Prepare returns a copy of cfg and an HTTP client, for NewForConfigAndClient.
+//
+// The copy has no rate limit, which could spend the time that a shutdown has.
+//
+// The client believes only the API server. client-go takes any 200 for a success,
+// also that of a proxy's login page. It also follows redirects, with the
+// credentials, and quotes a proxy's words in its errors.
+func Prepare(cfg *rest.Config) (*rest.Config, *http.Client, error) {
+	cfg = rest.CopyConfig(cfg)
+	cfg.QPS, cfg.RateLimiter = -1, nil
+	cfg.UserAgent = cmp.Or(cfg.UserAgent, rest.DefaultKubernetesUserAgent())
+	cfg.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON // what isObject knows
 	transport, err := rest.TransportFor(cfg)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return &http.Client{Transport: checkedTransport{transport}, Timeout: cfg.Timeout}, nil
+	return cfg, &http.Client{Transport: checkedTransport{transport}, Timeout: cfg.Timeout}, nil
 }
 
 type checkedTransport struct{ next http.RoundTripper }

@@ -29,9 +29,7 @@ func coreAPI(cfg *rest.Config, httpClient *http.Client) (rest.Interface, error) 
 type client struct{ rest rest.Interface }
 
 func newClient(cfg *rest.Config, api api) (client, error) {
-	cfg = apiconfig.Unthrottled(cfg)
-	cfg.AcceptContentTypes = apiconfig.Accept
-	httpClient, err := apiconfig.HTTPClient(cfg)
+	cfg, httpClient, err := apiconfig.Prepare(cfg)
 	if err != nil {
 		return client{}, err
 	}

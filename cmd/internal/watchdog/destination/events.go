@@ -65,8 +65,7 @@ type eventMessage struct {
 }
 
 func newEvents(cfg *rest.Config, installation string, opts flush.QueueOptions, syncOthers func(context.Context) error) (*events, error) {
-	cfg = apiconfig.Unthrottled(cfg)
-	httpClient, err := apiconfig.HTTPClient(cfg)
+	cfg, httpClient, err := apiconfig.Prepare(cfg)
 	if err != nil {
 		return nil, err
 	}
