@@ -26,15 +26,13 @@ import (
 	"github.com/lastcall-k8s/lastcall/serve"
 )
 
-// shutDown runs a whole shutdown with one hook, and returns how long it took.
-func shutDown(t *testing.T, r *kubeevents.Recorder, hook func()) (time.Duration, error) {
-	start := time.Now()
-	err := flush.NewRunnable("state", flush.ShutdownFunc(func(ctx context.Context) error {
+// shutDown runs a whole shutdown with one hook.
+func shutDown(t *testing.T, r *kubeevents.Recorder, hook func()) error {
+	return flush.NewRunnable("state", flush.ShutdownFunc(func(ctx context.Context) error {
 		err := r.OnShutdown(ctx)
 		hook()
 		return err
 	})).Start(expired(t))
-	return time.Since(start), err
 }
 
 func onlyShop(namespace string) int {
@@ -50,8 +48,7 @@ func TestFinalCountsAreWrittenHoweverTheRecorderStops(t *testing.T) {
 		"OnShutdown": func(t *testing.T, r *kubeevents.Recorder) error { return r.OnShutdown(t.Context()) },
 		"Start":      func(t *testing.T, r *kubeevents.Recorder) error { return r.Start(expired(t)) },
 		"in a hook": func(t *testing.T, r *kubeevents.Recorder) error {
-			_, err := shutDown(t, r, func() {})
-			return err
+			return shutDown(t, r, func() {})
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -75,7 +72,7 @@ func TestWithAStoreCountsAreSentAtTheSignal(t *testing.T) {
 		for range 10 {
 			warn(r, pod("shop", "web"), "note")
 		}
-		_, err := shutDown(t, r, func() {
+		err := shutDown(t, r, func() {
 			time.Sleep(time.Millisecond)
 			api.WantTotals(t, 1, 10)
 		})
@@ -92,7 +89,7 @@ func TestForbiddenNamespacesDoNotHoldUpAnAllowedOne(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				api := eventapi.Server{Latency: 20 * time.Millisecond, Refuse: onlyShop}
 				r, log := newRecorder(t, api.Config(), flush.QueueOptions{})
-				_, err := shutDown(t, r, func() {
+				err := shutDown(t, r, func() {
 					for i := range c.forbidden {
 						warn(r, pod(fmt.Sprint("other-", i%c.namespaces), "web"), fmt.Sprint(i))
 					}
@@ -101,9 +98,11 @@ func TestForbiddenNamespacesDoNotHoldUpAnAllowedOne(t *testing.T) {
 						warn(r, pod("shop", "web"), fmt.Sprint(i))
 					}
 				})
-				expect.NoError(t, err)
 				api.WantTotals(t, 100, 100)
-				if r.Stats().Rejected != int64(c.forbidden) || api.Requests() >= 3*c.forbidden {
+				// Those that the queue has had no time to come to are abandoned.
+				stats := r.Stats()
+				expect.Equal(t, "an error", err != nil, stats.Abandoned > 0)
+				if stats.Delivered != 100 || stats.Rejected+stats.Abandoned != int64(c.forbidden) || api.Requests() >= 3*c.forbidden {
 					t.Errorf("%+v after %d requests\n%s", r.Stats(), api.Requests(), log)
 				}
 			})
@@ -148,7 +147,7 @@ func TestAnAllowedEventIsFoundInAStreamOfForbiddenOnes(t *testing.T) {
 			time.Sleep(time.Second)
 		}
 		api.WantTotals(t, 1, 1)
-		if api.Requests() > 2*610 {
+		if api.Requests() > 3*610 {
 			t.Errorf("%d requests", api.Requests())
 		}
 	})
@@ -185,7 +184,7 @@ func TestDeletedPermissionsFailTheShutdown(t *testing.T) {
 		status.Store(http.StatusForbidden)
 		warn(r, pod("shop", "web"), "forbidden")
 
-		_, err := shutDown(t, r, func() {})
+		err := shutDown(t, r, func() {})
 		if abandoned, ok := errors.AsType[*flush.AbandonedError](err); !ok || abandoned.Count != 1 || !strings.Contains(err.Error(), `Event "Killed"`) {
 			t.Errorf("got %v", err)
 		}

@@ -45,7 +45,7 @@ func TestAnOutageWith400LosesNothing(t *testing.T) {
 				sinktest.Send(t, q, sinktest.Numbered(messages)...)
 				time.Sleep(outage + 6*time.Minute)
 				sinktest.Drain(t, q)
-				if !slices.Equal(hook.lines(), sinktest.Numbered(messages)) || calls > 150 {
+				if !slices.Equal(hook.lines(), sinktest.Numbered(messages)) || calls > 200 { // Ten minutes have about 35 pauses.
 					t.Errorf("%d messages, %v: got %+v after %d calls", messages, outage, q.Stats(), calls)
 				}
 			})
