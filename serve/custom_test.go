@@ -31,7 +31,7 @@ func TestCustomIsShutDownAfterTheDelayAndAwaited(t *testing.T) {
 			}))
 			took, err := s.stop()
 			expect.NoError(t, err)
-			expect.Equal(t, "took", took, 2*time.Second+max(time.Second, runGoesOn))
+			expect.Equal(t, "took", took.Truncate(time.Millisecond), 2*time.Second+max(time.Second, runGoesOn))
 		})
 	}
 }
@@ -46,7 +46,7 @@ func TestCustomIsCutAndNamed(t *testing.T) {
 		})).stop()
 		expect.Error(t, err, `server "fast" did not finish`, "shutdown function has not returned")
 		expect.Equal(t, "the cause", errors.Is(<-cause, flush.ErrCeilingExceeded), true)
-		expect.Equal(t, "took", took, 9*time.Second)
+		expect.Equal(t, "took", took.Truncate(time.Millisecond), 9*time.Second)
 	})
 	synctest.Test(t, func(t *testing.T) {
 		_, err := startService(t, serve.Options{}, custom(time.Minute, func(context.Context) error { return nil })).stop()

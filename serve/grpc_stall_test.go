@@ -4,11 +4,14 @@ import (
 	"context"
 	"io"
 	"net"
+	"net/http"
 	"runtime/pprof"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/go-logr/logr/funcr"
 	"golang.org/x/net/http2"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
@@ -57,7 +60,7 @@ func TestAStalledHandshakeBreaksNoGRPCCall(t *testing.T) {
 				sayAndStall(t, l, text)
 				took, err := s.stop()
 				expect.NoError(t, err)
-				expect.Equal(t, "took", took, 2*time.Second)
+				expect.Equal(t, "took", took.Truncate(time.Millisecond), 2*time.Second)
 				for range cap(results) {
 					expect.NoError(t, <-results)
 				}
@@ -143,4 +146,24 @@ func TestGRPCGetsTheListenersOwnConnections(t *testing.T) {
 	expect.Equal(t, "it is a *net.TCPConn", own, true)
 	signal()
 	expect.NoError(t, <-stopped)
+}
+
+func TestABlockedLoggerDoesNotKeepAStalledClient(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		blocked := funcr.New(func(_, line string) {
+			if strings.Contains(line, "Closed a connection") {
+				<-t.Context().Done()
+			}
+		}, funcr.Options{})
+		web, rpc := memnet.Listen(), memnet.Listen()
+		ctx, signal := context.WithCancel(t.Context())
+		stopped := make(chan error, 1)
+		go func() {
+			stopped <- serve.Run(ctx, serve.Options{Logger: blocked}, serve.HTTP("web", &http.Server{}, web), grpcServer(rpc, deaf))
+		}()
+		sayAndStall(t, web, "P")
+		sayAndStall(t, rpc, "P")
+		signal()
+		expect.NoError(t, <-stopped)
+	})
 }

@@ -65,7 +65,7 @@ func TestGRPCServesThroughTheDelayAndFinishesItsCalls(t *testing.T) {
 		took, err := s.stop()
 		expect.NoError(t, errors.Join(err, <-during))
 		expect.Error(t, <-after, "Unavailable")
-		expect.Equal(t, "took", took, 4900*time.Millisecond)
+		expect.Equal(t, "took", took.Truncate(time.Millisecond), 4900*time.Millisecond)
 	})
 }
 
@@ -77,7 +77,7 @@ func TestGRPCIsCutAndNamedAtTheCeiling(t *testing.T) {
 		took, err := s.stop()
 		expect.Error(t, err, `server "rpc" did not finish within 9s`, "gRPC calls or streams were cut")
 		expect.Error(t, <-result, "Unavailable")
-		expect.Equal(t, "took", took, 9*time.Second)
+		expect.Equal(t, "took", took.Truncate(time.Millisecond), 9*time.Second)
 	})
 }
 
@@ -92,7 +92,7 @@ func TestAGRPCCallSeesTheSignalAndItsGoroutineIsAwaited(t *testing.T) {
 		go func() { result <- call() }()
 		took, err := s.stop()
 		expect.NoError(t, errors.Join(err, <-result))
-		expect.Equal(t, "took", took, 5*time.Second)
+		expect.Equal(t, "took", took.Truncate(time.Millisecond), 5*time.Second)
 		synctest.Wait()
 		expect.Equal(t, "Stopping, once no gRPC server runs", serve.Stopping(t.Context()), nil)
 	})

@@ -30,7 +30,7 @@ func HTTP(name string, srv *http.Server, l net.Listener) *Server {
 }
 
 // EndAtSignal returns a handler that cancels the context of h's requests at the
-// signal. It is for endless streams, which would otherwise last until the ceiling.
+// signal. It is for endless streams, which would otherwise last until the drain is cut.
 // Other requests should be left to finish, so wrap only the routes that stream.
 //
 // It works on a server from [HTTP], on a webhookserver.Server, and on a

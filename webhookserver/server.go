@@ -110,8 +110,8 @@ func (s *Server[S]) Start(ctx context.Context) error {
 
 // Stopping returns, for the context of a request, a channel that is closed at
 // the signal, so that a stream or a WebSocket can say goodbye. The context
-// itself stays live until the ceiling. For a request that another kind of server
-// received, as in a test with httptest, the channel is never closed.
+// itself stays live until the drain is cut. For a request that another kind of
+// server received, as in a test with httptest, the channel is never closed.
 func Stopping(ctx context.Context) <-chan struct{} {
 	return window.Stopping(ctx)
 }

@@ -8,13 +8,14 @@ import (
 
 	"github.com/go-logr/logr"
 
+	"github.com/lastcall-k8s/lastcall/internal/guard"
 	"github.com/lastcall-k8s/lastcall/internal/kernel"
 	"github.com/lastcall-k8s/lastcall/internal/stall"
 )
 
 // closeStalled applies the rule of package stall until the drain has ended.
 func (s *Server) closeStalled(ctx context.Context, latest time.Time) {
-	log := logr.FromContextOrDiscard(ctx)
+	log := guard.NewLog(func() logr.Logger { return logr.FromContextOrDiscard(ctx) }).Logger()
 	// Every client's GOAWAY waits for the last handshake. So a handshake's progress
 	// buys it no time, and half of the time is kept for what follows.
 	watch := stall.NewWatch(latest.Add(-time.Until(latest) / 2))

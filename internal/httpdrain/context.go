@@ -6,6 +6,9 @@ import (
 	"net/http"
 	"sync/atomic"
 
+	"github.com/go-logr/logr"
+
+	"github.com/lastcall-k8s/lastcall/internal/guard"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -14,6 +17,7 @@ type contexts struct {
 	given    context.Context // what Serve was given
 	requests context.Context // the parent of every connection's context
 	cancel   context.CancelCauseFunc
+	log      logr.Logger // It writes to the logger of given, and cannot block.
 
 	// Every reply asks these two, which is cheaper than asking given.
 	shutdown   *window.Window
@@ -29,6 +33,7 @@ func newContexts(given, base context.Context, srv *http.Server) *contexts {
 	}
 	requests, cancel := context.WithCancelCause(context.WithValue(parent, http.ServerContextKey, srv))
 	c := &contexts{given: given, requests: requests, cancel: cancel, shutdown: window.From(given)}
+	c.log = guard.NewLog(func() logr.Logger { return logr.FromContextOrDiscard(given) }).Logger()
 	go func() {
 		select {
 		case <-window.Stopping(given):

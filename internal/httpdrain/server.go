@@ -225,7 +225,7 @@ func (s *Server) stopping() bool {
 // isCut reports whether the time for requests has run out.
 func (s *Server) isCut() bool { return s.serving.Load().given.Err() != nil || isClosed(s.closed) }
 
-func (s *Server) log() logr.Logger { return logr.FromContextOrDiscard(s.serving.Load().given) }
+func (s *Server) log() logr.Logger { return s.serving.Load().log }
 
 func isClosed(ch <-chan struct{}) bool {
 	select {

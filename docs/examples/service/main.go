@@ -21,7 +21,7 @@ import (
 
 func main() {
 	db := must(openPool(os.Getenv("DATABASE")))
-	receipts := must(flush.NewQueue("receipts", flush.SinkFunc[string](db.insertReceipt), flush.QueueOptions{}))
+	receipts := must(flush.NewQueue("shop-receipts", flush.SinkFunc[string](db.insertReceipt), flush.QueueOptions{}))
 	shop := &shop{db: db, receipts: receipts}
 
 	mux := http.NewServeMux()

@@ -33,7 +33,7 @@ func main() {
 	ctrllog.SetLogger(logr.FromSlogHandler(slog.Default().Handler()))
 
 	sink := must(httpsink.New[string](httpsink.Options{URL: os.Getenv("ORDERS_URL")}))
-	orders := must(flush.NewQueue("orders", sink, flush.QueueOptions{Store: must(dirstore.New("parked"))}))
+	orders := must(flush.NewQueue("shop-orders", sink, flush.QueueOptions{Store: must(dirstore.New("parked"))}))
 
 	server := webhookserver.NewWithState(must(webhookserver.OptionsFromEnv()), &app{orders})
 	server.HandleFunc("POST /orders/{item}", (*app).createOrder)
