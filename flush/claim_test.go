@@ -102,7 +102,7 @@ func TestStoppingReplicaClaimsNothing(t *testing.T) {
 				return nil
 			}))
 			expect.Equal(t, "accepted", q.Stats().Accepted, 0)
-			same(t, slices.Collect(maps.Keys(store.content())), slices.Collect(maps.Keys(elsewhere.content())))
+			same(t, slices.Sorted(maps.Keys(store.content())), slices.Sorted(maps.Keys(elsewhere.content())))
 		})
 	}
 }
@@ -248,6 +248,7 @@ func TestUnreadableBlobIsLeftReportedAndPassed(t *testing.T) {
 			store := newStore()
 			c.spoil(t, store)
 			before := store.content()
+			maps.DeleteFunc(before, func(key string, _ []byte) bool { return strings.HasPrefix(key, "left-") }) // A farewell expires.
 			pass(time.Second)
 			park(t, store, order{"good"})
 

@@ -53,7 +53,7 @@ func (s *saver[T]) run(life context.Context) {
 	watch(life, s.ledger, func(status ledger.Status, now time.Time) (bool, time.Time) {
 		due := s.due(status)
 		switch {
-		case status.GivenUp > 0 && !now.Before(nextMove):
+		case status.GivenUp > 0 && (status.Begun() || !now.Before(nextMove)):
 			nextMove = now.Add(moveInterval)
 			s.moveGivenUp(life)
 		case !due.IsZero() && !now.Before(due):
@@ -139,7 +139,7 @@ func (s *saver[T]) restartIfStalled() {
 
 // moveGivenUp moves the messages that have failed for too long to NAME/rejected.
 func (s *saver[T]) moveGivenUp(ctx context.Context) {
-	messages := s.ledger.TakeGivenUp()
+	messages := s.ledger.GivenUp()
 	if len(messages) == 0 {
 		return
 	}

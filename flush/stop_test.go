@@ -3,15 +3,18 @@ package flush_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush"
 	"github.com/lastcall-k8s/lastcall/flush/flushtest"
+	proc "github.com/lastcall-k8s/lastcall/internal/process"
 	"github.com/lastcall-k8s/lastcall/internal/sleep"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/expect"
 	"github.com/lastcall-k8s/lastcall/internal/testutil/logtest"
+	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
 func TestSignalAndWaits(t *testing.T) {
@@ -34,12 +37,12 @@ func TestSignalAndWaits(t *testing.T) {
 		expect.Equal(t, "took", took, 5*time.Second)
 	})
 	run(t, "nor is a send in flight", func(t *testing.T) {
-		q := newQueue(t, slowSink[int](5*time.Second), flush.QueueOptions{})
+		q := newQueue(t, slowSink[int](6*time.Second), flush.QueueOptions{})
 		send(t, q, 1)
 		pass(time.Second)
 		took, err := stop(q)
 		expect.Equal(t, "error", err, nil)
-		expect.Equal(t, "took", took, 4*time.Second)
+		expect.Equal(t, "took", took, 5*time.Second)
 	})
 	run(t, "a wait that cannot fit is not sat out", func(t *testing.T) {
 		q := newQueue(t, failingSink[int](flush.RetryAfter(errDown, time.Minute)), flush.QueueOptions{})
@@ -50,6 +53,36 @@ func TestSignalAndWaits(t *testing.T) {
 		expect.Equal(t, "abandoned", abandoned(err), 2)
 		expect.Equal(t, "blames the ceiling", errors.Is(err, flush.ErrCeilingExceeded), false)
 		mentions(t, err, errDown.Error())
+	})
+}
+
+func TestSlowCallIsNotTakenForHung(t *testing.T) {
+	for timeLeft, call := range map[time.Duration]time.Duration{9 * time.Second: 5 * time.Second, 2 * time.Second: 1900 * time.Millisecond} {
+		run(t, fmt.Sprint(call, " of ", timeLeft), func(t *testing.T) {
+			q := newQueue(t, slowSink[int](call), flush.QueueOptions{})
+			send(t, q, 1)
+			ctx, cancel := context.WithTimeout(t.Context(), timeLeft)
+			defer cancel()
+			expect.NoError(t, q.OnShutdown(ctx))
+		})
+	}
+	run(t, "nor is one that is as slow as the last", func(t *testing.T) {
+		q := newQueue(t, slowSink[int](8*time.Second), flush.QueueOptions{})
+		send(t, q, 1, 2)
+		pass(8 * time.Second)
+		_, err := stop(q)
+		expect.NoError(t, err)
+	})
+}
+
+func TestBestEffortQueueLeavesASilentDestination(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, start := newQueue(t, failingSink[int](err500), flush.QueueOptions{}), time.Now()
+		window.PartOf(q).Queue.SetFeeder(proc.Feeder{SendWithheld: func() {}, BestEffort: true})
+		send(t, q, 1)
+		expect.NoError(t, flushtest.Shutdown(10*time.Minute, q))
+		between(t, "took", time.Since(start), 10*time.Second, 10*time.Second+10*time.Millisecond)
+		expect.Equal(t, "stats", q.Stats(), flush.Stats{Accepted: 1, Abandoned: 1})
 	})
 }
 

@@ -19,7 +19,7 @@ const (
 
 	// A call is not hung before it has run for minHang, and hangMargin times as long
 	// as the last good one. After maxCuts the destination is probably just slow.
-	minHang    = time.Second
+	minHang    = 2 * time.Second
 	hangMargin = 4
 	maxCuts    = 2
 )
@@ -76,7 +76,7 @@ func (t timetable) lastCallAt() time.Time {
 	return t.Plan.ParkAt.Add(-t.Plan.ParkBy.Sub(t.Plan.ParkAt))
 }
 
-// hungAt is when a call is cut, so that another has half of the time that was left.
+// hungAt is when a call is cut, so that another has a third of the time that was left.
 func (t timetable) hungAt(began time.Time, cuts int) time.Time {
 	if cuts >= maxCuts {
 		return began.Add(forever)
@@ -86,7 +86,7 @@ func (t timetable) hungAt(began time.Time, cuts int) time.Time {
 	if !end.After(began) { // The drain is still going on.
 		end = t.deliverBy()
 	}
-	return began.Add(max(end.Sub(began)/2, minHang, hangMargin*t.CallTime))
+	return began.Add(max(end.Sub(began)/3*2, minHang, hangMargin*t.CallTime))
 }
 
 // reasonToStop returns why there is no use in calling the sink any more, or else

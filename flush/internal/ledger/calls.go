@@ -258,12 +258,12 @@ func (l *Ledger[P]) failed(m *Message[P], call *Call[P], a Answer, now time.Time
 		d.stall.add(m, call.Began)
 	}
 	switch {
+	case call.lastTry:
+		return l.finish(m)
 	case l.shouldGiveUp(m, now):
 		return l.giveUp(m)
 	case inLine:
 		return Kept
-	case call.lastTry:
-		return l.finish(m)
 	}
 	return l.retryLater(m, now)
 }

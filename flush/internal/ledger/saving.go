@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -39,13 +40,12 @@ func (l *Ledger[P]) Saved(messages []*Message[P], err error) {
 	l.notify()
 }
 
-// TakeGivenUp returns the messages to move to the rejected ones. The caller must
-// pass each to [Ledger.Moved].
-func (l *Ledger[P]) TakeGivenUp() (messages []*Message[P]) {
+// GivenUp returns the messages to move to the rejected ones. The caller must pass
+// them all to [Ledger.Moved].
+func (l *Ledger[P]) GivenUp() []*Message[P] {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	messages, l.givenUp = l.givenUp, nil
-	return messages
+	return slices.Clone(l.givenUp)
 }
 
 // Moved rejects the messages that were moved, and keeps the others.
@@ -62,6 +62,7 @@ func (l *Ledger[P]) Moved(moved, others []*Message[P], now time.Time) {
 			l.retryLater(m, now)
 		}
 	}
+	l.givenUp = slices.DeleteFunc(l.givenUp, func(m *Message[P]) bool { return m.state != givenUp })
 	l.notify()
 }
 
