@@ -358,6 +358,21 @@ func TestMessageThatIsSetAsideDoesNotDelayAStop(t *testing.T) {
 	}
 }
 
+func TestMessageThatIsSetAsideGetsItsLastTryAfterALongDrain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sink := answering(err500, 0)
+		q := newQueue(t, sink, flush.QueueOptions{Store: newStore().plain()})
+		send(t, q, 0, 1)
+		pass(30 * time.Minute)
+		expect.NoError(t, flushtest.Shutdown(time.Minute, flush.ShutdownFunc(func(ctx context.Context) error {
+			defer sink.mend()
+			defer time.Sleep(15 * time.Second)
+			return q.OnShutdown(ctx)
+		})))
+		same(t, sink.values(), []int{1, 0})
+	})
+}
+
 func TestOneBadCallInAShutdownIsNotTheEnd(t *testing.T) {
 	answers := map[string]error{"a sink's own BadDestination": flush.BadDestination(errDown)}
 	maps.Copy(answers, doubtfulAnswers)

@@ -86,6 +86,9 @@ func (k *Keeper) fullLocked() bool { return k.otherBlobs+len(k.blobs)+len(k.toDe
 func (k *Keeper) Reject(ctx context.Context, records []*Record) (moved int, err error) {
 	queue := k.queue + "/rejected"
 	keys, err := k.store.List(ctx, queue)
+	if err == nil && len(keys) == 0 { // They have been replayed.
+		k.rejectedBytes = 0
+	}
 	for count := len(keys); err == nil && moved < len(records); count++ {
 		some := records[moved:][:firstBlobful(records[moved:])]
 		switch {

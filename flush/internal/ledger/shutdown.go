@@ -90,6 +90,9 @@ func (l *Ledger[P]) Finish(now time.Time) {
 func (l *Ledger[P]) beginFinishing(now time.Time) {
 	if l.shutdown.Stage < Finishing {
 		l.delivery.retries.hasten(true, now)
+		if l.unflushed.len == 0 { // The destination has not been silent; it was asked for nothing.
+			l.delivery.silentSince = now
+		}
 	}
 	l.shutdown.FinishedAt = now
 	l.advance(Finishing)
