@@ -84,11 +84,12 @@ func failingSink[T any](err error) *flushtest.Sink[T] {
 	return sink
 }
 
-// stop shuts state down, and returns how long that took.
+// stop shuts state down, and returns how long that took. It leaves out the fraction
+// of a millisecond that the window may wait for goroutines that are about to end.
 func stop(state flush.AppShutdown) (time.Duration, error) {
 	start := time.Now()
 	err := flushtest.Shutdown(grace, state)
-	return time.Since(start), err
+	return time.Since(start).Truncate(time.Millisecond), err
 }
 
 // pass lets d pass, and everything that is due then happen.

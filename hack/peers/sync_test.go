@@ -6,6 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -28,7 +29,9 @@ import (
 var message = strings.Repeat("m", 200)
 
 func TestMain(m *testing.M) {
-	logf.SetLogger(logr.Discard()) // or a warning would break up a line of results
+	// A line in either log would break up a line of results.
+	logf.SetLogger(logr.Discard())
+	slog.SetDefault(slog.New(slog.DiscardHandler))
 	os.Exit(testenv.Run(m))
 }
 
@@ -118,7 +121,7 @@ func (l load) sync(b *testing.B, store flush.Store) float64 {
 	down := flush.SinkFunc[string](func(context.Context, []flush.Item[string]) (int, error) {
 		return 0, errors.New("connection refused")
 	})
-	q := expect.Must(flush.NewQueue("orders", down, flush.QueueOptions{Store: store, Logger: logr.Discard()}))
+	q := expect.Must(flush.NewQueue("orders", down, flush.QueueOptions{Store: store}))
 	rate := l.rate(b, func(int) error { return errors.Join(q.Send(message), q.Sync(b.Context())) })
 
 	ctx, cancel := context.WithTimeout(b.Context(), 2*time.Second)
