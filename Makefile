@@ -58,8 +58,9 @@ demo: build $(ASSETS) ## Send the operator a real SIGTERM and SIGKILL on an embe
 	$(WITH_ASSETS) bin/demo -manager bin/manager -webhook config/webhook/manifests.yaml
 
 .PHONY: build
-build: ## Build the operator as bin/manager.
+build: ## Build the operator as bin/manager, and the command as bin/lastcall.
 	$(GO) build -o bin/manager ./cmd/manager
+	$(GO) build -ldflags "-X main.version=$(VERSION)" -o bin/lastcall ./cmd/lastcall
 
 .PHONY: run
 run: build ## Run the operator, without its webhook, against the current kubeconfig. ARGS adds flags.
@@ -94,6 +95,10 @@ test: $(ASSETS) ## Run the unit and envtest tests. TESTFLAGS adds flags.
 		(cd $$module && $(WITH_ASSETS) go test $(RACE) -vet=off -timeout 20m $(TESTFLAGS) ./...) || status=1; \
 	done; exit $$status
 
+.PHONY: test-check-long
+test-check-long: ## Test that 20 runs of lastcall check agree, also on a busy machine. It takes 20 minutes.
+	$(GO) test -vet=off -timeout 1h -run '^TestRunsAgree$$' ./cmd/lastcall -agree 20
+
 .PHONY: test-tools
 test-tools: ## Test the script behind apidiff. It needs git and bash.
 	$(GO) -C hack/tools test ./...
@@ -123,6 +128,10 @@ NOKUBE := ./serve ./flush ./flush/dirstore ./flush/httpsink ./flush/slack ./flus
 check-nokube: ## Build and vet the packages for plain services with the tag nokube.
 	$(GO) build -tags nokube $(NOKUBE)
 	$(GO) vet -tags nokube $(NOKUBE)
+
+.PHONY: check-darwin
+check-darwin: ## Build lastcall check and the servers for macOS, where they make other system calls.
+	GOOS=darwin $(GO) build ./cmd/lastcall ./serve
 
 # The programs are checked with the versions in go.mod, because `go install` builds them so.
 .PHONY: vulncheck

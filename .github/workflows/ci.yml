@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [demo, test, test-alerts, test-tools, test-versions, lint, check-manifests, check-nokube, apidiff, vulncheck, docker-build]
+        target: [demo, test, test-alerts, test-tools, test-versions, lint, check-manifests, check-nokube, check-darwin, apidiff, vulncheck, docker-build]
         go: [1.26.x]
         os: [ubuntu-latest]
         include:
