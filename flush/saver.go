@@ -2,6 +2,7 @@ package flush
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"time"
 
@@ -119,6 +120,9 @@ func (s *saver[T]) save(life context.Context) {
 		}
 	}
 	s.ledger.Saved(saved, err)
+	// The callers of Sync that this has released often send again at once. If they
+	// run first, they share the next write, and need not wait for the one after it.
+	runtime.Gosched()
 	if err != nil {
 		s.logs.saveFailed(err)
 	}

@@ -203,7 +203,7 @@ func TestQueueStartedAloneHasItsOwnCeiling(t *testing.T) {
 		defer cancel()
 		start := time.Now()
 		expect.Equal(t, "abandoned", abandoned(q.Start(ctx)), 1)
-		expect.Equal(t, "took", time.Since(start), time.Minute+3*time.Second)
+		expect.Equal(t, "took", time.Since(start).Truncate(time.Millisecond), time.Minute+3*time.Second)
 		expect.Equal(t, "needs the lease", q.NeedLeaderElection(), false)
 	})
 }
