@@ -27,6 +27,7 @@ const (
 type verdictCase struct {
 	args, script string // A script is run by sh.
 	findings     string // Their ids, in order.
+	perhaps      string // One more, which only a connection that is being opened at the signal gets.
 	says         string // A part of their messages.
 	count        int    // That of the first, if it is certain.
 }
@@ -54,7 +55,7 @@ var verdictCases = map[string]verdictCase{
 	"only the second URL fails":              {args: "--url $ADDR/ready " + web + server + "-flaw errors", findings: "status"},
 
 	"a safe gRPC server":          {args: rpc + "-- $SELF subject grpc"},
-	"GracefulStop at the signal":  {args: rpc + "-- $SELF subject grpc -flaw no-delay", findings: "refused"},
+	"GracefulStop at the signal":  {args: rpc + "-- $SELF subject grpc -flaw no-delay", findings: "refused", perhaps: "broken"},
 	"gRPC exits with no GOAWAY":   {args: rpc + "-- $SELF subject grpc -flaw no-goaway", findings: "broken"},
 	"work that is waited for":     {args: notified + server + "-notify later"},
 	"one gzip batch at the exit":  {args: web + "--url $ADDR/?id={id} --receiver $RECEIVER " + server + "-notify at-exit"},
@@ -112,6 +113,7 @@ func (c verdictCase) check(t *testing.T, in *invocation) {
 			t.Errorf("the finding is not whole: %+v", f)
 		}
 	}
+	ids = slices.DeleteFunc(ids, func(id string) bool { return id == c.perhaps })
 	expect.Equal(t, "findings", strings.Join(ids, " "), c.findings)
 	expectText(t, strings.Join(messages, "\n"), c.says)
 	if c.count > 0 && len(ids) > 0 {

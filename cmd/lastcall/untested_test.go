@@ -116,6 +116,7 @@ func TestABadFlagIsRefusedBeforeTheStart(t *testing.T) {
 		"--url http://127.0.0.1:99999":       "needs a host and a port",
 		"--url grpc://127.0.0.1":             "needs a host and a port",
 		"--url grpc://$ADDR/my.Service/Call": "only the health service",
+		"--url http://a:" + secret + "#x@b":  "--url: it is not a URL",
 		"--ready http://a:" + secret + "@[":  "--ready: it is not a URL",
 		"--data x":                           "need a --url",
 		web + "--method G/T":                 "not a method",

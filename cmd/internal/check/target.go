@@ -37,7 +37,7 @@ func (t target) at(text string) (target, error) {
 	}
 	u, err := url.Parse(t.url)
 	if err != nil {
-		return t, fmt.Errorf("it is not a URL: %w", errors.Unwrap(err)) // The outer error quotes it.
+		return t, errors.New("it is not a URL; check its host, port and escapes") // The parser's error can quote a password.
 	}
 	defaultPort, known := map[string]string{"http": "80", "https": "443", "grpc": ""}[u.Scheme]
 	port := cmp.Or(u.Port(), defaultPort)
