@@ -36,7 +36,7 @@ func ExampleNewWithState() {
 		fmt.Println(batch[0].Value)
 		return 1, nil
 	})
-	alerts, err := flush.NewQueue("alerts", chat, flush.QueueOptions{})
+	alerts, err := flush.NewQueue("shop-alerts", chat, flush.QueueOptions{})
 	if err != nil {
 		log.Fatal(err)
 	}

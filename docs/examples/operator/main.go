@@ -44,7 +44,7 @@ func main() {
 
 	sink, err := slack.New(slack.Options{WebhookURL: os.Getenv("SLACK_WEBHOOK_URL")})
 	must(err)
-	alerts, err := flush.NewQueue("orders-operator/alerts", sink, flush.QueueOptions{})
+	alerts, err := flush.NewQueue("orders-alerts", sink, flush.QueueOptions{})
 	must(err)
 	must(mgr.Add(alerts))
 	must(mgr.Add(flush.OnFailure(func(_ context.Context, cause error) {
