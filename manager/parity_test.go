@@ -209,7 +209,7 @@ func TestHowTheManagersErrorsDiffer(t *testing.T) {
 		if _, ok := errors.AsType[utilerrors.Aggregate](stock); !ok || strings.Contains(stock.Error(), "fragile") {
 			t.Errorf("the stock manager returned %#v", stock)
 		}
-		_, joined := lastcall.(interface{ Unwrap() []error }) //nolint:errorlint // The outermost error is meant.
+		_, joined := lastcall.(interface{ Unwrap() []error }) // The outermost error is meant.
 		if text := lastcall.Error(); !joined || !strings.Contains(text, `"fragile": broken`) || !strings.Contains(text, `"stuck" did not finish`) {
 			t.Errorf("lastcall returned %q", text)
 		}

@@ -68,7 +68,7 @@ func (d *diary) reads(t *testing.T, want string) {
 func stuckServer(name string) *serve.Server {
 	listener := memnet.Listen()
 	client := http.Client{Transport: &http.Transport{DialContext: listener.DialContext}}
-	go client.Get("http://service.invalid/") //nolint:errcheck,bodyclose // It gets no answer.
+	go client.Get("http://service.invalid/") //nolint:errcheck // It gets no answer.
 	return serve.HTTP(name, &http.Server{Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(time.Hour) })}, listener)
 }
 

@@ -122,7 +122,7 @@ func TestACallWithNoFunctionOfTheProgramIsAwaited(t *testing.T) {
 		var arrived atomic.Int32
 		client := receiverClient(t, 3*time.Second, &arrived)
 		s := afterRequests(t, 20, func(*http.Request) {
-			go client.Get("http://receiver.invalid/") //nolint:errcheck,bodyclose // That is the habit under test.
+			go client.Get("http://receiver.invalid/") //nolint:errcheck // That is the habit under test.
 		})
 		s.stopsAfter(t, 3*time.Second)
 		expect.Equal(t, "arrived", arrived.Load(), 20)

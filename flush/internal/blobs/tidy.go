@@ -127,7 +127,7 @@ func (t *tidier) renew() error {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.heartbeats = append(beats, beat)
+	t.heartbeats = slices.Concat(beats, []key{beat})
 	return nil
 }
 
