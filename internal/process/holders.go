@@ -35,17 +35,12 @@ var holders struct {
 // Holder is the queues of one shutdown.
 type Holder struct {
 	shutdown Shutdown
-	queues   map[*Queue]heldQueue
+	queues   map[*Queue]int // The number says in which order they were taken.
 	taken    int
 	states   map[any]bool // It has the state that the shutdown's hooks belong to.
 	closing  Round        // The shutdown has begun to close the queues of this round, and takes no more of them.
 
 	foreignContextSeen atomic.Bool
-}
-
-type heldQueue struct {
-	order    int
-	released chan struct{}
 }
 
 // Round says when a shutdown closes a queue.
@@ -66,7 +61,7 @@ func roundOf(q *Queue) Round {
 
 // NewHolder returns a holder that has no queues, and is not running.
 func NewHolder(s Shutdown) *Holder {
-	return &Holder{shutdown: s, queues: map[*Queue]heldQueue{}, states: map[any]bool{}}
+	return &Holder{shutdown: s, queues: map[*Queue]int{}, states: map[any]bool{}}
 }
 
 // Enter lists the shutdown as running.
@@ -127,37 +122,20 @@ func (h *Holder) Hold(q *Queue) bool {
 // Release forgets a queue that its owner has closed, and ends the queue's Start.
 // One that lost messages stays in the reports and the metrics.
 func Release(q *Queue) {
-	counts := q.Counts()
-	lost := counts.Abandoned+counts.Rejected > 0
-	if !lost {
-		queues.remove(q)
-	}
 	holders.Lock()
 	defer holders.Unlock()
+	if !q.isReleased() {
+		close(q.released)
+	}
+	if !q.isGone() {
+		return
+	}
+	queues.remove(q)
 	for _, h := range append(slices.Clone(holders.running), q.holder.Load()) {
-		if h == nil || !h.has(q) {
-			continue
-		}
-		held := h.queues[q]
-		if held.released != nil {
-			close(held.released)
-		}
-		if h.queues[q] = (heldQueue{order: held.order}); !lost {
+		if h != nil {
 			delete(h.queues, q)
 		}
 	}
-}
-
-// Released returns a channel that is closed by [Release].
-func (h *Holder) Released(q *Queue) <-chan struct{} {
-	holders.Lock()
-	defer holders.Unlock()
-	if released := h.queues[q].released; released != nil {
-		return released
-	}
-	released := make(chan struct{})
-	close(released)
-	return released
 }
 
 // SharePlan tells the queues of a shutdown that has begun how much time they have.
@@ -177,7 +155,7 @@ func (h *Holder) Divide(round Round) (own, passedOn []*Queue) {
 	defer holders.Unlock()
 	done := h.closing
 	h.closing = max(done, round)
-	for _, q := range slices.SortedFunc(maps.Keys(h.queues), func(a, b *Queue) int { return h.queues[a].order - h.queues[b].order }) {
+	for _, q := range slices.SortedFunc(maps.Keys(h.queues), func(a, b *Queue) int { return h.queues[a] - h.queues[b] }) {
 		if roundOf(q) <= done || roundOf(q) > round {
 			continue
 		}
@@ -234,9 +212,9 @@ func (h *Holder) hold(q *Queue) bool {
 	if h.tooLateFor(q) {
 		return false
 	}
-	if !h.has(q) {
+	if !h.has(q) && !q.isGone() { // Its owner may have closed it just now.
 		h.taken++
-		h.queues[q] = heldQueue{h.taken, make(chan struct{})}
+		h.queues[q] = h.taken
 		q.holder.Store(h)
 	}
 	h.sharePlanWith(q)

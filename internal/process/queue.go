@@ -53,6 +53,7 @@ type Queue struct {
 	holder    atomic.Pointer[Holder] // It is the last one that was given the queue.
 	feeder    atomic.Pointer[Feeder]
 	closed    atomic.Bool
+	released  chan struct{}          // The lock of holders guards its closing.
 	accounted atomic.Pointer[Counts] // A later report need not repeat these.
 }
 
@@ -69,7 +70,7 @@ type Feeder struct {
 // NewQueue adds a queue to the process's list, which does not keep it alive. If log
 // is not set, the queue logs where the shutdown that holds it does, or to [Log].
 func NewQueue(name string, d Driver, log logr.Logger) *Queue {
-	q := &Queue{Driver: d, Name: name}
+	q := &Queue{Driver: d, Name: name, released: make(chan struct{})}
 	q.log = guard.NewLog(func() logr.Logger { return q.chooseLog(log).WithValues("queue", name) })
 	q.SetFeeder(Feeder{SendWithheld: func() {}})
 	queues.add(q)
@@ -115,6 +116,24 @@ func (q *Queue) Close() error {
 		return err
 	}
 	return nil
+}
+
+// Released returns a channel that is closed by [Release].
+func (q *Queue) Released() <-chan struct{} { return q.released }
+
+func (q *Queue) isReleased() bool {
+	select {
+	case <-q.released:
+		return true
+	default:
+		return false
+	}
+}
+
+// isGone reports whether the queue has been released, and has nothing for a report.
+func (q *Queue) isGone() bool {
+	counts := q.Counts()
+	return q.isReleased() && counts.Abandoned+counts.Rejected == 0
 }
 
 // Account returns the counts, and whether they have changed since the last call.

@@ -2,6 +2,7 @@ package window
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/go-logr/logr"
@@ -49,6 +50,8 @@ func PartOf(v any) *Part {
 	return nil
 }
 
+var errClosedQueue = errors.New("has been closed by an earlier shutdown; make a new one")
+
 // Join registers the part's hook and queue, so that they are cleaned up even if
 // the part never starts. Joining again does nothing.
 func (w *Window) Join(p *Part) error {
@@ -70,7 +73,7 @@ func (w *Window) Join(p *Part) error {
 	case opened:
 		return ErrOpened
 	case isClosedQueue:
-		return fmt.Errorf("queue %q has been closed by an earlier shutdown; make a new one", p.Name)
+		return fmt.Errorf("queue %q %w", p.Name, errClosedQueue)
 	case p.Queue != nil && !w.Hold(p.Queue):
 		return ErrOpened
 	default:
@@ -102,9 +105,6 @@ func (p *Part) Start(ctx context.Context) error {
 	if outer := From(ctx); outer != nil && outer.Join(p) == nil {
 		return p.runIn(ctx, outer)
 	}
-	if p.Queue != nil && p.Queue.ShutdownBegun() {
-		return nil // Its Start may come after its owner has closed it.
-	}
 
 	b, err := budget.FromEnv()
 	if err != nil {
@@ -112,7 +112,9 @@ func (p *Part) Start(ctx context.Context) error {
 	}
 	log := process.FirstLog(p.Log, process.Log())
 	w := New(Config{Budget: b, Log: func() logr.Logger { return log }, Values: ctx})
-	if err := w.Join(p); err != nil {
+	if err := w.Join(p); errors.Is(err, errClosedQueue) {
+		return nil // A queue's Start may come after its owner has closed it.
+	} else if err != nil {
 		return err
 	}
 	return w.Run(ctx, func() {
@@ -136,7 +138,7 @@ func (p *Part) runIn(ctx context.Context, w *Window) error {
 	}
 	select {
 	case <-ctx.Done():
-	case <-w.holder.Released(p.Queue):
+	case <-p.Queue.Released():
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		delete(w.parts, p) // A program may make and close a queue for each of its tenants.
