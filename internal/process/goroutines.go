@@ -1,6 +1,7 @@
 package process
 
 import (
+	"bytes"
 	"context"
 	"runtime/pprof"
 	"slices"
@@ -24,9 +25,9 @@ func NewID() string { return strconv.FormatUint(lastID.Add(1), 10) }
 // Label marks this goroutine, and all that it starts. name may be empty. The result
 // is ctx with the labels, so that pprof.Do keeps them.
 func Label(ctx context.Context, label, name string) context.Context {
-	labels := []string{labelKey, label}
-	if name != "" {
-		labels = append(labels, nameKey, name)
+	labels := []string{labelKey, label, nameKey, name}
+	if name == "" {
+		labels = labels[:2]
 	}
 	ctx = pprof.WithLabels(ctx, pprof.Labels(labels...))
 	pprof.SetGoroutineLabels(ctx)
@@ -48,8 +49,8 @@ type Goroutines struct {
 // LabelledGoroutines takes a goroutine profile, and returns the goroutines whose
 // label starts with prefix.
 func LabelledGoroutines(prefix string) []Goroutines {
-	var profile strings.Builder
-	_ = pprof.Lookup("goroutine").WriteTo(&profile, 1) // A Builder takes every write.
+	var profile bytes.Buffer
+	_ = pprof.Lookup("goroutine").WriteTo(&profile, 1) // A Buffer takes every write.
 	_, body, _ := strings.Cut(profile.String(), "\n")
 
 	// The profile has a paragraph for each distinct stack and set of labels:

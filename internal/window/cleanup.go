@@ -87,10 +87,7 @@ func (w *Window) addCleanup(name string, state State) *cleanup {
 // whose hook ctx came from, it follows the rules of a [cleanup].
 func CleanUp(ctx context.Context, state State) error {
 	if from := originOf(ctx); from.inHook() {
-		from.window.mu.Lock()
-		c := from.window.hooks.cleanupOf[identity(state)]
-		from.window.mu.Unlock()
-		if c != nil {
+		if c := from.window.hooks.cleanupFor(state); c != nil {
 			return c.run(ctx)
 		}
 	}

@@ -1,7 +1,6 @@
 package window
 
 import (
-	"cmp"
 	"context"
 
 	"github.com/go-logr/logr"
@@ -13,27 +12,27 @@ import (
 // Go is flush.Go.
 func Go(ctx context.Context, name string, f func(context.Context) error) {
 	from := requestOrigin(ctx)
-	w, key := from.window, goroutineKey{name, from.stage()}
+	w := from.window
 	if w == nil {
 		goUnprotected(ctx, name, f)
 		return
 	}
-	w.roster.addGoroutine(key)
-	if from.group != nil {
-		from.group.count(+1)
+	count, group := w.roster.addGoroutine(goroutineKey{name, from.stage()}), from.group
+	if group != nil {
+		group.count(+1)
 	}
-	label := cmp.Or(from.label, w.labelPrefix(key.stage))
+	label, live := from.label, Outliving(ctx, from.untilCut())
 	go func() {
-		ctx := process.Label(Outliving(ctx, from.untilCut()), label, name)
+		ctx := process.Label(live, label, name)
 		guard.Run(func() error { return f(ctx) }, func(err error) {
 			guard.Detach()
 			if err != nil {
-				w.goroutineFailed(ctx, key, err)
+				w.goroutineFailed(ctx, count.goroutineKey, err)
 			}
-			if from.group != nil {
-				from.group.count(-1)
+			if group != nil {
+				group.count(-1)
 			}
-			w.roster.removeGoroutine(key)
+			w.roster.removeGoroutine(count)
 		})
 	}()
 }

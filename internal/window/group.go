@@ -32,7 +32,7 @@ type Group struct {
 // from [Window.UntilSignal].
 func (w *Window) NewGroup(parent context.Context) *Group {
 	g := &Group{window: w, ended: newEvent(), idle: make(chan struct{}, 1)}
-	g.untilSignal = newScope(withOrigin(parent, origin{window: w, group: g}))
+	g.untilSignal = newScope(withOrigin(parent, origin{window: w, group: g, label: w.labelPrefix(runnables)}))
 	g.untilCut = newScope(w.untilCut[runnables].Context)
 	return g
 }

@@ -10,7 +10,8 @@ import (
 	"github.com/lastcall-k8s/lastcall/internal/budget"
 )
 
-// hookSet is the hooks of a window. The window's lock guards it.
+// hookSet is the hooks of a window. The window's lock guards it. cleanupOf is final
+// once the window has opened, so a hook reads it without the lock.
 type hookSet struct {
 	parts     []*Part // These have a Hook or an OnFailure.
 	cleanups  []*cleanup
@@ -23,6 +24,14 @@ func newHookSet() hookSet {
 	return hookSet{cleanupOf: map[any]*cleanup{}, contexts: map[stage]scope{}}
 }
 
+// cleanupFor returns nil unless the state is also a runnable.
+func (h *hookSet) cleanupFor(state State) *cleanup {
+	if len(h.cleanupOf) == 0 { // Most programs have none, and identity is slow.
+		return nil
+	}
+	return h.cleanupOf[identity(state)]
+}
+
 // tasks returns the hooks that the signal starts. A runnable's cleanup gets one of
 // its own only if the program has not given the runnable as a hook too.
 func (h *hookSet) tasks() []Task {
@@ -31,7 +40,7 @@ func (h *hookSet) tasks() []Task {
 	for _, p := range h.parts {
 		if p.Hook != nil {
 			tasks = append(tasks, Task{Kind: Hook, Name: p.Name, Run: p.Hook})
-			given[h.cleanupOf[identity(p.innermost)]] = true
+			given[h.cleanupFor(p.innermost)] = true
 		}
 	}
 	for _, c := range h.cleanups {
@@ -119,7 +128,7 @@ func (w *Window) launchHooks() {
 func (w *Window) logEarlyHooks() {
 	var names []string
 	for _, p := range w.hooks.parts {
-		if p.Hook != nil && w.hooks.cleanupOf[identity(p.innermost)] == nil {
+		if p.Hook != nil && w.hooks.cleanupFor(p.innermost) == nil {
 			names = append(names, p.Name)
 		}
 	}

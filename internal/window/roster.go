@@ -78,11 +78,17 @@ type record struct {
 	putOff bool
 }
 
-// goroutineKey tells apart the goroutines of flush.Go. They are only counted,
-// because there may be millions of them.
+// goroutineKey tells apart the goroutines of flush.Go.
 type goroutineKey struct {
 	name  string
 	stage stage
+}
+
+// goroutineCount is all that is kept for those of one key, because there may be
+// millions of them. The roster's lock guards running.
+type goroutineCount struct {
+	goroutineKey
+	running int
 }
 
 // roster knows which participants of a window are running, and how the others ended.
@@ -99,7 +105,7 @@ type roster struct {
 
 	tasks      map[*record]struct{}
 	added      int
-	goroutines map[goroutineKey]int
+	goroutines map[goroutineKey]*goroutineCount
 	failed     map[string]*failedGoroutines // They are those of one name.
 }
 
@@ -109,7 +115,7 @@ type failedGoroutines struct {
 }
 
 func newRoster(census *process.Census) *roster {
-	r := &roster{census: census, tasks: map[*record]struct{}{}, goroutines: map[goroutineKey]int{}, failed: map[string]*failedGoroutines{}}
+	r := &roster{census: census, tasks: map[*record]struct{}{}, goroutines: map[goroutineKey]*goroutineCount{}, failed: map[string]*failedGoroutines{}}
 	r.changed = sync.NewCond(&r.mu)
 	return r
 }
@@ -139,7 +145,7 @@ func (r *roster) update(change func()) {
 
 // settle records how a task ended, and reports whether it failed. A task that
 // ends well before the window opens is no part of the shutdown, and is forgotten.
-func (r *roster) settle(t *record, outcome Outcome, err error, now reading) (failed bool) {
+func (r *roster) settle(t *record, outcome Outcome, err error, now *reading) (failed bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if t.err != nil && err == nil { // A server has failed earlier, and has then drained.
@@ -173,25 +179,31 @@ func (r *roster) leaveLocked(s stage) {
 	}
 }
 
-func (r *roster) addGoroutine(key goroutineKey) {
+func (r *roster) addGoroutine(key goroutineKey) *goroutineCount {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	c := r.goroutines[key]
+	if c == nil {
+		c = &goroutineCount{goroutineKey: key}
+		r.goroutines[key] = c
+	}
+	c.running++
 	r.running[key.stage]++
-	r.goroutines[key]++
+	return c
 }
 
-func (r *roster) removeGoroutine(key goroutineKey) {
+func (r *roster) removeGoroutine(c *goroutineCount) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.goroutines[key]--; r.goroutines[key] == 0 {
-		delete(r.goroutines, key)
+	if c.running--; c.running == 0 {
+		delete(r.goroutines, c.goroutineKey)
 	}
-	r.leaveLocked(key.stage)
+	r.leaveLocked(c.stage)
 }
 
 // addFailedGoroutine lists the goroutines of one name that fail as one participant,
 // with the first error.
-func (r *roster) addFailedGoroutine(name string, err error, now reading) {
+func (r *roster) addFailedGoroutine(name string, err error, now *reading) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	f := r.failed[name]
@@ -262,7 +274,7 @@ func (r *roster) hasInterruptible() bool {
 
 // cutOff gives an outcome to everything that is still running in the stages. The lease
 // only waits for others, and so do the caches until they are told to stop.
-func (r *roster) cutOff(stages []stage, outcome Outcome, now reading, cachesAreDue bool) {
+func (r *roster) cutOff(stages []stage, outcome Outcome, now *reading, cachesAreDue bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	mark := func(t *record) {
@@ -279,7 +291,7 @@ func (r *roster) cutOff(stages []stage, outcome Outcome, now reading, cachesAreD
 	byName := func(a, b goroutineKey) int { return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.stage, b.stage)) }
 	for _, key := range slices.SortedFunc(maps.Keys(r.goroutines), byName) {
 		if slices.Contains(stages, key.stage) {
-			detail := fmt.Sprintf("%d still running", r.goroutines[key])
+			detail := fmt.Sprintf("%d still running", r.goroutines[key].running)
 			mark(r.list(&record{Task: Task{Kind: Goroutine, Name: key.name}, stage: key.stage, detail: detail}))
 		}
 	}

@@ -197,10 +197,14 @@ func (w *Window) waitBehind(t *record, turn budget.Turn) {
 // stopWaiting gives back what a task that has returned had kept. It marks every turn
 // as known, so that a goroutine which the task has left keeps nothing.
 func (w *Window) stopWaiting(t *record) {
-	for turn := range budget.Last {
-		var waited bool
-		w.roster.update(func() { waited, t.waitsBehind[turn] = t.waitsBehind[turn], true })
-		if waited {
+	var waited [budget.Turns]bool
+	w.roster.update(func() {
+		for turn := range budget.Turns {
+			waited[turn], t.waitsBehind[turn] = t.waitsBehind[turn], true
+		}
+	})
+	for turn := range budget.Turns {
+		if waited[turn] {
 			w.Revise(func(b *budget.Budget) { b.Waiting[turn]-- })
 		}
 	}

@@ -51,7 +51,7 @@ type Window struct {
 	untilCut [stageCount]scope
 	facts
 
-	clock      clock
+	clock      *clock
 	roster     *roster
 	holder     *process.Holder
 	census     *process.Census
@@ -112,11 +112,11 @@ func New(cfg Config) *Window {
 	w := &Window{
 		cfg: cfg, id: process.NewID() + "/", log: guard.NewLog(cfg.Log),
 		facts: facts{newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent(), newEvent()},
-		clock: clock{budget: cfg.Budget}, parts: map[*Part]bool{}, hooks: newHookSet(),
+		clock: newClock(cfg.Budget), parts: map[*Part]bool{}, hooks: newHookSet(),
 	}
 	w.holder, w.census = process.NewHolder(w), process.NewCensus(w.id)
 	w.roster = newRoster(w.census)
-	values := withOrigin(context.WithoutCancel(cfg.Values), origin{window: w})
+	values := withOrigin(context.WithoutCancel(cfg.Values), origin{window: w, label: w.labelPrefix(runnables)})
 	w.untilSignal, w.untilBackendsStop, w.untilCachesStop, w.untilExit = newScope(values), newScope(values), newScope(values), newScope(values)
 	for s := range w.untilCut {
 		w.untilCut[s] = newScope(values)
