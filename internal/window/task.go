@@ -88,31 +88,34 @@ func (w *Window) Go(ctx context.Context, tasks ...Task) bool {
 
 func (w *Window) launch(ctx context.Context, task Task, s stage) {
 	t := w.newRecord(task, s)
-	if s == backends {
-		ctx = Outliving(ctx, w.untilBackendsStop)
-	}
 	go func() {
-		from := originOf(ctx)
-		from.window, from.task, from.label = w, t, t.label
-		ctx := process.Label(withOrigin(ctx, from), t.label, "")
-		if s == backends {
-			w.waitBehind(t, budget.Drain)
-		}
-		guard.Run(func() error { return task.Run(ctx) }, func(err error) {
+		ctx := w.enter(ctx, t)
+		guard.Run(func() error { return t.Run(ctx) }, func(err error) {
 			guard.Detach()
 			// The task counts as running until its failure has been handled, so the
 			// window cannot move on without it.
-			defer w.roster.leave(s)
+			defer w.roster.leave(t.stage)
 			w.finish(ctx, t, err)
 			w.stopWaiting(t)
-			if task.cleanup != nil {
-				task.cleanup.returned.fire()
+			if t.cleanup != nil {
+				t.cleanup.returned.fire()
 			}
-			if task.group != nil {
-				task.group.count(-1)
+			if t.group != nil {
+				t.group.count(-1)
 			}
 		})
 	}()
+}
+
+// enter makes this goroutine the task's, and returns the task's context.
+func (w *Window) enter(ctx context.Context, t *record) context.Context {
+	if t.stage == backends {
+		ctx = Outliving(ctx, w.untilBackendsStop)
+		w.waitBehind(t, budget.Drain)
+	}
+	from := originOf(ctx)
+	from.window, from.task, from.label = w, t, t.label
+	return process.Label(withOrigin(ctx, from), t.label, "")
 }
 
 func (w *Window) newRecord(task Task, s stage) *record {
