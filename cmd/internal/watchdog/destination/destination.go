@@ -40,11 +40,10 @@ func New(mgr ctrl.Manager, opts *Options, installation string) (*Set, error) {
 
 	s := &Set{log: mgr.GetLogger().WithName("watchdog"), total: newReportCounter()}
 	all := &queues{mgr: mgr, log: s.log, opts: flush.QueueOptions{Store: store}}
-	chats := []*flush.Queue[string]{addQueue(all, "telegram", telegram), addQueue(all, "slack", slack)}
-	s.chats = newFolder(func(text string) {
-		for _, chat := range chats {
-			send(chat, text)
-		}
+	telegramQueue, slackQueue := addQueue(all, "telegram", telegram), addQueue(all, "slack", slack)
+	s.chats = newFolder(func(text string) bool {
+		byTelegram, bySlack := send(telegramQueue, text), send(slackQueue, text)
+		return byTelegram && bySlack
 	})
 	s.http = addQueue(all, "http", http)
 
@@ -111,10 +110,9 @@ func (all *queues) sync(ctx context.Context) error {
 	return nil
 }
 
-func send[T any](queue *flush.Queue[T], message T) {
-	if queue != nil {
-		_ = queue.Send(message) // A queue counts and logs what it refuses.
-	}
+// send reports false if the queue has refused the message, which it counts and logs itself.
+func send[T any](queue *flush.Queue[T], message T) bool {
+	return queue == nil || queue.Send(message) == nil
 }
 
 // Report sends an incident everywhere. It does not block.
@@ -123,9 +121,8 @@ func (s *Set) Report(i incident.Incident) {
 		"workload", i.Workload.Kind+"/"+i.Workload.Name, "pod", i.Pod, "container", i.Container,
 		"gracePeriod", (time.Duration(i.GracePeriodSeconds) * time.Second).String(), "id", i.ID, "text", i.Text)
 	s.total.count(i)
-	s.chats.add(i)
-	send(s.http, httpMessage{Incident: i})
-	s.events.record(i) // This comes last, because the Event waits for the messages above.
+	byChats, byHTTP := s.chats.add(i), send(s.http, httpMessage{Incident: i})
+	s.events.record(i, byChats && byHTTP) // This comes last, because the Event waits for the messages above.
 }
 
 // Receipt looks for an incident's Event.

@@ -2,6 +2,7 @@ package destination
 
 import (
 	"context"
+	"net/http"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -32,4 +33,27 @@ func TestAReportThatIsSetAsideIsNotSafe(t *testing.T) {
 		expect.NoError(t, awaitDelivery(t.Context(), queue))
 		expect.NoError(t, queue.OnShutdown(t.Context()))
 	})
+}
+
+func TestAReportThatAFullQueueRefusesGetsNoReceipt(t *testing.T) {
+	for _, full := range []string{"chat", "http"} {
+		synctest.Test(t, func(t *testing.T) {
+			api := &apiServer{code: http.StatusCreated}
+			s := &Set{log: logr.Discard(), total: newReportCounter(), events: api.events(t, 0)}
+			s.chats = newFolder(func(text string) bool { return full != "chat" || text == killIn("first").Text })
+			if full == "http" {
+				slow := flush.SinkFunc[httpMessage](func(context.Context, []flush.Item[httpMessage]) (int, error) {
+					time.Sleep(time.Second)
+					return 1, nil
+				})
+				s.http = expect.Must(flush.NewQueue("http", slow, flush.QueueOptions{Capacity: 1, Logger: logr.Discard()}))
+				defer func() { expect.NoError(t, s.http.OnShutdown(t.Context())) }()
+			}
+			s.Report(killIn("first"))
+			s.Report(killIn("second"))
+			time.Sleep(time.Hour)
+			expect.Equal(t, "Events, undelivered ones and confirmations with a full "+full+" queue",
+				[3]int32{api.writes.Load(), api.undelivered.Load(), api.confirmed.Load()}, [3]int32{2, 1, 0})
+		})
+	}
 }

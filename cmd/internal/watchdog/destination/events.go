@@ -84,7 +84,15 @@ func newEvents(cfg *rest.Config, installation string, opts flush.QueueOptions, s
 	return e, err
 }
 
-func (e *events) record(i incident.Incident) { send(e.queue, eventMessage{*e.eventOf(i)}) }
+// record queues an incident's Event. Unless the queues of all other destinations have
+// taken the report, the Event never becomes a receipt.
+func (e *events) record(i incident.Incident, takenByOthers bool) {
+	event := e.eventOf(i)
+	if !takenByOthers {
+		metav1.SetMetaDataAnnotation(&event.ObjectMeta, undelivered, "true")
+	}
+	send(e.queue, eventMessage{*event})
+}
 
 // eventOf leaves the workload out of the Event's name, since replicas may differ
 // on the workload of a Pod whose owners have just been deleted.
@@ -118,7 +126,8 @@ func (e *events) deliver(ctx context.Context, batch []flush.Item[eventMessage]) 
 	wait, cancel := context.WithDeadline(ctx, batch[0].Time.Add(maxEventDelay))
 	defer cancel()
 	event := batch[0].Value.Event.DeepCopy()
-	isSafe := e.awaitOthers(wait) == nil
+	wasRefused := metav1.HasAnnotation(event.ObjectMeta, undelivered)
+	isSafe := !wasRefused && e.awaitOthers(wait) == nil
 	if !isSafe {
 		metav1.SetMetaDataAnnotation(&event.ObjectMeta, undelivered, "true")
 	}
@@ -126,7 +135,9 @@ func (e *events) deliver(ctx context.Context, batch []flush.Item[eventMessage]) 
 	case err == nil && isSafe:
 		return 1, nil
 	case err == nil || says(err, apierrors.IsAlreadyExists): // Another process may have left it undelivered.
-		send(e.confirmations, types.NamespacedName{Namespace: event.Namespace, Name: event.Name})
+		if !wasRefused {
+			send(e.confirmations, types.NamespacedName{Namespace: event.Namespace, Name: event.Name})
+		}
 		return 1, nil
 	case refused(err):
 		return 0, flush.Permanent(err)

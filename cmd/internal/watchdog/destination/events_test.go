@@ -79,7 +79,7 @@ func TestAnEventIsAReceiptOnlyOnceTheOtherDestinationsAreSafe(t *testing.T) {
 					[3]int32{api.writes.Load(), api.undelivered.Load(), api.confirmed.Load()}, [3]int32{writes, undelivered, confirmed})
 			}
 			for n := range 100 {
-				e.record(killIn(fmt.Sprint(n)))
+				e.record(killIn(fmt.Sprint(n)), true)
 			}
 			at(min(othersTake, maxEventDelay)-1, 0, 0, 0)
 			at(maxEventDelay, 100, late, 0)
@@ -110,7 +110,7 @@ func TestWhatTheAPIServersAnswersMean(t *testing.T) {
 			e := api.events(t, 0)
 			expect.Equal(t, tc.reason+": the receipt", e.find(t.Context(), killIn("web")), tc.receipt)
 			expect.Equal(t, "writes by a lookup", api.writes.Load(), 0)
-			e.record(killIn("web"))
+			e.record(killIn("web"), true)
 			time.Sleep(time.Minute)
 			expect.Equal(t, tc.reason+": the queue", e.queue.Stats(), tc.stats)
 		})
@@ -140,7 +140,7 @@ func TestALeaderThatStepsDownLeavesItsEventsUndelivered(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		api := &apiServer{code: http.StatusCreated}
 		e := api.events(t, time.Hour)
-		e.record(killIn("web"))
+		e.record(killIn("web"), true)
 		stepDown, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		e.flush(stepDown)

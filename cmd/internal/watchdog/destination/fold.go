@@ -21,7 +21,7 @@ const (
 // folder keeps a chat readable. It passes on the first incident of a workload,
 // counts those of the next ten minutes, and then sends the count as one line.
 type folder struct {
-	send func(text string) // It does not block.
+	send func(text string) (taken bool) // It does not block.
 
 	mu    sync.Mutex
 	folds map[incident.WorkloadKey]*fold
@@ -32,26 +32,28 @@ type fold struct {
 	reasons map[incident.Reason]int
 }
 
-func newFolder(send func(text string)) *folder {
+func newFolder(send func(text string) bool) *folder {
 	return &folder{send: send, folds: map[incident.WorkloadKey]*fold{}}
 }
 
-func (f *folder) add(i incident.Incident) {
+// add reports false if a chat's queue has refused the incident.
+func (f *folder) add(i incident.Incident) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	workload := i.Workload.In(i.Namespace)
 	if open := f.folds[workload]; open != nil {
 		open.reasons[i.Reason]++
-		return
+		return true
 	}
-	f.send(i.Text)
-	if len(f.folds) < maxFolds {
+	taken := f.send(i.Text)
+	if taken && len(f.folds) < maxFolds {
 		f.folds[workload] = &fold{reasons: map[incident.Reason]int{}, end: time.AfterFunc(foldPeriod, func() {
 			f.mu.Lock()
 			defer f.mu.Unlock()
 			f.close(workload)
 		})}
 	}
+	return taken
 }
 
 // OnShutdown sends the counts early, since they exist only in this process.

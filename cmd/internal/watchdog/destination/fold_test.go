@@ -21,7 +21,7 @@ func killIn(workload string) incident.Incident {
 func TestAChatHearsTheAdviceOnceAndThenACount(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		lines := make(chan string, 100)
-		f := newFolder(func(text string) { lines <- text })
+		f := newFolder(func(text string) bool { lines <- text; return true })
 		after := func(d time.Duration, want ...string) {
 			t.Helper()
 			time.Sleep(d)
@@ -57,7 +57,7 @@ func TestAChatHearsTheAdviceOnceAndThenACount(t *testing.T) {
 
 func TestPastItsBoundTheFolderPassesEverythingOn(t *testing.T) {
 	var sent int
-	f := newFolder(func(string) { sent++ })
+	f := newFolder(func(string) bool { sent++; return true })
 	for n := range maxFolds + 5 {
 		f.add(killIn(fmt.Sprint(n)))
 	}
