@@ -65,7 +65,7 @@ func TestTypesThatSurviveJSON(t *testing.T) {
 			sync.Mutex
 			Text  string
 			Done  chan int `json:"-"`
-			cache string   `json:"-"` //nolint:unused // The tag is what is tested.
+			cache string   `json:"-"`
 		}],
 	} {
 		expect.NoError(t, try(t, flush.QueueOptions{Store: newStore().plain()}))
