@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -132,6 +133,9 @@ func TestSIGKILLLeavesEvidence(t *testing.T) {
 }
 
 func TestSIGHUPIsHarmlessOnlyTogetherWithTheSignal(t *testing.T) {
+	// Under nohup the child would inherit an ignored SIGHUP. It does not inherit a handler.
+	_, stop := signal.NotifyContext(t.Context(), syscall.SIGHUP)
+	defer stop()
 	for _, signals := range [][]os.Signal{{syscall.SIGTERM, syscall.SIGHUP}, {syscall.SIGHUP}} {
 		c := readyChild(t, "1h")
 		for _, signal := range signals {
