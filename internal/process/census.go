@@ -10,7 +10,7 @@ import (
 const (
 	// After a profile, the next one waits this many times as long as it will take.
 	// With the garbage that profiles make, a census then uses under a fifth of a core.
-	pauseFactor = 11
+	pauseFactor = 14
 	// While the number of goroutines stays the same, profiles are this much rarer.
 	// They are still needed, because one goroutine may end as another starts.
 	quietFactor   = 3
@@ -57,7 +57,8 @@ func (c *Census) Since(mark int64) []Goroutines {
 func (c *Census) Now() []Goroutines { return c.Since(c.Mark()) }
 
 // Recent returns the last profile, or a new one if that is due. It follows Since.
-func (c *Census) Recent() []Goroutines {
+// outdated says that the number of goroutines has changed since the profile.
+func (c *Census) Recent() (_ []Goroutines, outdated bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	total := runtime.NumGoroutine()
@@ -67,8 +68,9 @@ func (c *Census) Recent() []Goroutines {
 	}
 	if time.Since(c.at) >= pause {
 		c.take()
+		return c.Last(), false
 	}
-	return c.Last()
+	return c.Last(), total != c.total
 }
 
 func (c *Census) take() {

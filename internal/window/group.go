@@ -176,7 +176,7 @@ func (g *Group) awaitUndeclared(release bool) bool {
 		}
 		return w.untilExit.Err() == nil
 	}
-	w.watch(w.untilExit, w.census.Mark(), func(all []process.Goroutines) bool {
+	w.watch(w.untilExit, w.census.Mark(), func(all []process.Goroutines, _ bool) bool {
 		left := workOf(all, func(label string) bool { return strings.HasSuffix(label, leaderMark) })
 		if functions := left.functions(); len(functions) > 0 {
 			keep(time.Since(began) >= runnablePatience, "reason", "a goroutine that it started has not ended", "goroutines", functions)

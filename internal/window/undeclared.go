@@ -88,10 +88,10 @@ func (w work) functions() []string {
 
 // watch calls enough with a profile from after the mark, and then with newer ones, until
 // it returns true or ctx ends.
-func (w *Window) watch(ctx context.Context, mark int64, enough func([]process.Goroutines) bool) {
+func (w *Window) watch(ctx context.Context, mark int64, enough func(all []process.Goroutines, outdated bool) bool) {
 	runtime.Gosched() // Those that are about to end, or to begin, can do so.
 	pause := firstPollInterval
-	for all := w.census.Since(mark); !enough(all); all = w.census.Recent() {
+	for all, outdated := w.census.Since(mark), false; !enough(all, outdated); all, outdated = w.census.Recent() {
 		if sleep.For(ctx, pause) != nil {
 			return
 		}
@@ -149,8 +149,10 @@ func (w *Window) awaitUndeclared(s stage) {
 	returned := ctx.Err() == nil && within(ctx, func() {
 		requests := progress{patience: requestPatience, lastEnd: time.Now()}
 		others := progress{patience: runnablePatience, lastEnd: time.Now()}
-		w.watch(ctx, mark, func(all []process.Goroutines) bool {
-			gone = len(workOf(all, inStage)) == 0
+		w.watch(ctx, mark, func(all []process.Goroutines, outdated bool) bool {
+			if gone = len(workOf(all, inStage)) == 0; outdated && !gone {
+				return false // Goroutines may be ending, so this is no standstill.
+			}
 			first, second := requests.goesOn(workOf(all, ofRequests)), others.goesOn(workOf(all, ofOthers))
 			return !first && !second
 		})
