@@ -114,7 +114,7 @@ func (d driver[T]) park() {
 	watch(context.Background(), d.q.ledger, func(status ledger.Status, now time.Time) (_ bool, again time.Time) {
 		giveUpAt := status.Plan.ParkBy
 		if !status.FinishedAt.IsZero() {
-			giveUpAt = earliest(giveUpAt, latest(stopped, status.FinishedAt).Add(maxParking))
+			giveUpAt = earliest(giveUpAt, budget.Latest(stopped, status.FinishedAt).Add(maxParking))
 		}
 		// While a long drain goes on, the queue holds its blobs, so that it can merge them.
 		if status.FinishedAt.IsZero() && now.Before(status.Plan.ParkAt) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/lastcall-k8s/lastcall/flush/internal/blobs"
 	"github.com/lastcall-k8s/lastcall/flush/internal/ledger"
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/guard"
 )
 
@@ -79,10 +80,10 @@ func (s *saver[T]) due(status ledger.Status) time.Time {
 		due, retry = earliest(due, status.UnsavedSince.Add(saveAfterSignal)), saveRetryAfterSignal
 	}
 	if status.Stage >= ledger.Stopping {
-		due = latest(status.UnsavedSince, last.began.Add(parkInterval))
+		due = budget.Latest(status.UnsavedSince, last.began.Add(parkInterval))
 	}
 	if last.err != nil {
-		due = latest(due, last.ended.Add(retry))
+		due = budget.Latest(due, last.ended.Add(retry))
 	}
 	switch {
 	case !status.SyncWaits:

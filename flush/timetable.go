@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lastcall-k8s/lastcall/flush/internal/ledger"
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 )
 
 const (
@@ -55,7 +56,7 @@ func (t timetable) leaveAt() time.Time {
 	case t.Plan.DeliverBy.Sub(t.Began) > forever/2:
 		patience = patienceWithoutDeadline
 	}
-	return earliest(t.deliverBy(), latest(t.Began, t.SilentSince).Add(patience))
+	return earliest(t.deliverBy(), budget.Latest(t.Began, t.SilentSince).Add(patience))
 }
 
 // mayCall reports whether a call to the sink may start. A working destination gets
@@ -81,7 +82,7 @@ func (t timetable) hungAt(began time.Time, cuts int) time.Time {
 	if cuts >= maxCuts {
 		return began.Add(forever)
 	}
-	began = latest(began, t.Began)
+	began = budget.Latest(began, t.Began)
 	end := t.leaveAt()
 	if !end.After(began) { // The drain is still going on.
 		end = t.deliverBy()

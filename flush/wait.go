@@ -20,13 +20,6 @@ func earliest(a, b time.Time) time.Time {
 	return a
 }
 
-func latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
-
 // watch calls look, and again at each change of the ledger and at the time that
 // look has returned, until that is done or ctx ends.
 func watch[P any](ctx context.Context, l *ledger.Ledger[P], look func(_ ledger.Status, now time.Time) (done bool, again time.Time)) {

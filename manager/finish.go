@@ -3,11 +3,11 @@ package manager
 import (
 	"context"
 	"sync"
-	"time"
 
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/lastcall-k8s/lastcall/internal/budget"
+	"github.com/lastcall-k8s/lastcall/internal/sleep"
 	"github.com/lastcall-k8s/lastcall/internal/window"
 )
 
@@ -102,12 +102,8 @@ func cancelAtOwnCeiling(ctx context.Context, cancel context.CancelCauseFunc) {
 		cancel(err)
 		return
 	}
-	ceiling := time.NewTimer(b.Limits().Ceiling)
-	defer ceiling.Stop()
-	select {
-	case <-ceiling.C:
+	if sleep.For(ctx, b.Limits().Ceiling) == nil {
 		cancel(window.ErrCeilingExceeded)
-	case <-ctx.Done():
 	}
 }
 

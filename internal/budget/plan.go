@@ -34,3 +34,11 @@ func (p Plan) Within(other Plan) Plan {
 	}
 	return p
 }
+
+// Latest returns the later of two times.
+func Latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

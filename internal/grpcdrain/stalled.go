@@ -15,7 +15,7 @@ import (
 
 // closeStalled applies the rule of package stall until the drain has ended.
 func (s *Server) closeStalled(ctx context.Context, latest time.Time) {
-	log := guard.NewLog(func() logr.Logger { return logr.FromContextOrDiscard(ctx) }).Logger()
+	log := guard.LogOf(ctx)
 	// Every client's GOAWAY waits for the last handshake. So a handshake's progress
 	// buys it no time, and half of the time is kept for what follows.
 	watch := stall.NewWatch(latest.Add(-time.Until(latest) / 2))

@@ -35,6 +35,11 @@ type line struct {
 // NewLog returns a log that asks target, for each line, where to write it.
 func NewLog(target func() logr.Logger) *Log { return &Log{target: target} }
 
+// LogOf returns a logger that writes to that of ctx, and cannot block.
+func LogOf(ctx context.Context) logr.Logger {
+	return NewLog(func() logr.Logger { return logr.FromContextOrDiscard(ctx) }).Logger()
+}
+
 // Logger returns a logger whose calls wait a moment for their line.
 func (l *Log) Logger() logr.Logger { return logr.New(sink{l.addAndWait, l.target}) }
 

@@ -33,7 +33,7 @@ func newContexts(given, base context.Context, srv *http.Server) *contexts {
 	}
 	requests, cancel := context.WithCancelCause(context.WithValue(parent, http.ServerContextKey, srv))
 	c := &contexts{given: given, requests: requests, cancel: cancel, shutdown: window.From(given)}
-	c.log = guard.NewLog(func() logr.Logger { return logr.FromContextOrDiscard(given) }).Logger()
+	c.log = guard.LogOf(given)
 	go func() {
 		select {
 		case <-window.Stopping(given):

@@ -119,7 +119,7 @@ func (w *Window) runServer(ctx context.Context, p *Part) error {
 	defer cut(ErrShuttingDown)
 	context.AfterFunc(requests, p.closeServer)
 
-	log = guard.NewLog(func() logr.Logger { return logr.FromContextOrDiscard(requests) }).Logger()
+	log = guard.LogOf(requests)
 	log.Info("Serving", "address", fmt.Sprint(cmp.Or[any](p.progress.addr, "unknown")))
 	var toldToStop atomic.Bool
 	go func() {

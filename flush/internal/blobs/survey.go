@@ -3,6 +3,8 @@ package blobs
 import (
 	"slices"
 	"time"
+
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 )
 
 // longestHold is the furthest ahead that any release sets an expiry.
@@ -52,7 +54,7 @@ func (v *surveyor) survey(names []string, now time.Time) (s survey) {
 	}
 	for i, k := range keys {
 		o := owners[k.owner]
-		switch heldUntil := slices.MaxFunc([]time.Time{k.expires, o.aliveUntil}, time.Time.Compare); {
+		switch heldUntil := budget.Latest(k.expires, o.aliveUntil); {
 		case k.kind != messagesKey:
 			if !now.Before(k.expires) || o.left && !o.hasBlobs {
 				s.obsolete = append(s.obsolete, names[i])

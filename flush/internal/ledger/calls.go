@@ -3,6 +3,7 @@ package ledger
 import (
 	"time"
 
+	"github.com/lastcall-k8s/lastcall/internal/budget"
 	"github.com/lastcall-k8s/lastcall/internal/fault"
 )
 
@@ -195,7 +196,7 @@ func (l *Ledger[P]) Report(call *Call[P], a Answer, now time.Time) Outcome {
 		l.endStall(now)
 	}
 	if a.Wait > 0 {
-		d.notBefore = latest(d.notBefore, now.Add(max(a.Wait, minWait)))
+		d.notBefore = budget.Latest(d.notBefore, now.Add(max(a.Wait, minWait)))
 	}
 	if a.End == Cut {
 		d.stall.cuts++
@@ -266,11 +267,4 @@ func (l *Ledger[P]) failed(m *Message[P], call *Call[P], a Answer, now time.Time
 		return Kept
 	}
 	return l.retryLater(m, now)
-}
-
-func latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }
