@@ -2,6 +2,7 @@ package process
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -63,7 +64,8 @@ func (c *Census) Recent() (_ []Goroutines, outdated bool) {
 	defer c.mu.Unlock()
 	total := runtime.NumGoroutine()
 	pause := pauseFactor * c.cost * time.Duration(min(total, c.total)) / time.Duration(c.total)
-	if total == c.total {
+	// A goroutine that had not begun may be the library's, which drops its label and goes on.
+	if total == c.total && !slices.ContainsFunc(c.Last(), func(g Goroutines) bool { return g.IsWork && g.Func == "" }) {
 		pause = max(quietFactor*pause, minQuietPause)
 	}
 	if time.Since(c.at) >= pause {
